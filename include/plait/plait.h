@@ -1,0 +1,378 @@
+/* Plait moves GPU and host memory between processes and machines over every NIC they have.
+ *
+ * Every function may be called from any thread. A handle may be used by many threads at once, but
+ * not during or after the call that frees it. Handles may be freed in any order, and freeing NULL
+ * does nothing. In the child of a fork, inherited handles fail with PLAIT_ERR_FORKED and freeing
+ * them does nothing.
+ *
+ * A call that fails leaves its outputs unset and its cause in plait_last_error().
+ *
+ * A struct that starts with `struct_size` can grow in later releases: zero it and set that field,
+ * as PLAIT_INIT does. Zero is the default of every other field. */
+#ifndef PLAIT_PLAIT_H
+#define PLAIT_PLAIT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PLAIT_API __attribute__((visibility("default")))
+
+#define PLAIT_VERSION "0.1.0"
+
+/* plait_agent_options options = PLAIT_INIT(plait_agent_options, .name = "decode"); */
+#define PLAIT_INIT(type, ...) {.struct_size = sizeof(type), __VA_ARGS__}
+
+/* As a timeout: wait for as long as it takes. */
+#define PLAIT_FOREVER (-1)
+
+#define PLAIT_MAX_NAME 255                /* bytes in the name of an agent or a region */
+#define PLAIT_MAX_NOTIFICATION (1U << 20) /* bytes in one notification */
+#define PLAIT_MAX_RAILS 32                /* rails to one peer */
+
+typedef struct plait_agent plait_agent;
+typedef struct plait_peer plait_peer;
+typedef struct plait_region plait_region;
+typedef struct plait_grant plait_grant;
+typedef struct plait_pieces plait_pieces;
+typedef struct plait_transfer plait_transfer;
+
+/* ---- Status ---- */
+
+typedef enum plait_status {
+    PLAIT_OK = 0,
+    PLAIT_PENDING = 1,          /* the wait ended first; nothing failed */
+    PLAIT_ERR_INVALID = -1,     /* a bad argument or setting */
+    PLAIT_ERR_RANGE = -2,       /* a piece lies outside its region */
+    PLAIT_ERR_ACCESS = -3,      /* the region's rights forbid the operation */
+    PLAIT_ERR_NOT_FOUND = -4,   /* no such region or rail */
+    PLAIT_ERR_STALE = -5,       /* the peer restarted, or the region was closed or revoked */
+    PLAIT_ERR_UNREACHABLE = -6, /* no rail reaches the peer */
+    PLAIT_ERR_TIMEOUT = -7,     /* the transfer's deadline passed */
+    PLAIT_ERR_CANCELLED = -8,   /* cancelled, or its peer or agent was closed */
+    PLAIT_ERR_UNCONFIRMED = -9, /* the peer could not be asked: its memory may still be written,
+                                   and the notification may have arrived */
+    PLAIT_ERR_BUSY = -10,       /* the peer has no room now: its notification queue, say */
+    PLAIT_ERR_LIMIT = -11,      /* larger than a stated limit */
+    PLAIT_ERR_AUTH = -12,       /* the peer did not let us in, or is not who it should be */
+    PLAIT_ERR_PROTOCOL = -13,   /* damaged metadata, or not a Plait peer of this version */
+    PLAIT_ERR_DEVICE = -14,     /* CUDA is missing or failed, here or at the peer */
+    PLAIT_ERR_NO_MEMORY = -15,
+    PLAIT_ERR_SYSTEM = -16, /* the operating system refused: a port in use, say */
+    PLAIT_ERR_FORKED = -17, /* the handle belongs to the parent process */
+} plait_status;
+
+typedef enum plait_advice {
+    PLAIT_ADVICE_NONE = 0,    /* not an error */
+    PLAIT_ADVICE_RETRY = 1,   /* the same call may work later */
+    PLAIT_ADVICE_REFRESH = 2, /* load the peer's metadata again first */
+    PLAIT_ADVICE_GIVE_UP = 3, /* the call, the settings or the machine must change */
+} plait_advice;
+
+/* The version of the loaded library. */
+PLAIT_API const char *plait_version(void);
+/* One word, such as "unconfirmed". */
+PLAIT_API const char *plait_status_name(plait_status status);
+PLAIT_API plait_advice plait_status_advice(plait_status status);
+/* Why this thread's latest failing call failed. Valid until its next call. */
+PLAIT_API const char *plait_last_error(void);
+
+/* ---- Settings ---- */
+
+typedef struct plait_setting {
+    const char *name;          /* "channels"; in the environment, PLAIT_CHANNELS */
+    const char *default_value; /* empty when there is none */
+    const char *help;
+} plait_setting;
+
+/* The settings in turn, then NULL. */
+PLAIT_API const plait_setting *plait_setting_at(size_t index);
+/* Reads a size as settings do: "4096", "64M", "64 MiB", "1.5GB". K, M, G and T, alone or with
+ * "iB", count in 1024s; with "B", in 1000s. */
+PLAIT_API plait_status plait_parse_size(const char *text, uint64_t *bytes);
+
+/* ---- Agents ---- */
+
+typedef enum plait_log_level {
+    PLAIT_LOG_ERROR = 1,
+    PLAIT_LOG_WARN = 2,
+    PLAIT_LOG_INFO = 3,
+    PLAIT_LOG_DEBUG = 4,
+} plait_log_level;
+
+/* Called from any thread with one line of printable text. It must not call Plait. */
+typedef void plait_log_fn(void *context, plait_log_level level, const char *line);
+
+typedef struct plait_agent_options {
+    size_t struct_size;
+    /* A label for logs and notifications; it need not be unique. Default: the host's name. */
+    const char *name;
+    /* Serves the agent's metadata at this address, which is also its data port: "127.0.0.1:0",
+     * "[::1]:8888", or ":8888" for every NIC. Beyond loopback it needs the setting `secret` or
+     * `open`. Default: no listener, and a free data port on every NIC. */
+    const char *listen;
+    /* "name=value" strings, ended by NULL. They override the environment. */
+    const char *const *settings;
+    /* Default: standard error. */
+    plait_log_fn *log;
+    void *log_context;
+} plait_agent_options;
+
+/* `options` may be NULL. */
+PLAIT_API plait_status plait_agent_create(const plait_agent_options *options, plait_agent **agent);
+/* Ends the agent's transfers, deregisters its regions and stops its threads. It waits for GPU work
+ * already submitted, never for a peer. Its other handles must still be freed. */
+PLAIT_API void plait_agent_destroy(plait_agent *agent);
+PLAIT_API const char *plait_agent_name(const plait_agent *agent);
+PLAIT_API uint16_t plait_agent_port(const plait_agent *agent);
+/* What a peer needs to reach this agent and its regions as they are now. Whoever holds these bytes
+ * may connect. Free them with plait_free(). */
+PLAIT_API plait_status plait_agent_metadata(plait_agent *agent, void **bytes, size_t *size);
+PLAIT_API void plait_free(void *bytes);
+
+/* ---- Regions ---- */
+
+typedef enum plait_memory {
+    PLAIT_MEMORY_HOST = 0,
+    PLAIT_MEMORY_CUDA = 1,
+} plait_memory;
+
+/* What peers may do. The owner's own transfers need no rights. */
+typedef enum plait_access {
+    PLAIT_ACCESS_READ_WRITE = 0,
+    PLAIT_ACCESS_READ = 1,
+    PLAIT_ACCESS_WRITE = 2,
+    PLAIT_ACCESS_NONE = 3, /* left out of the metadata; peers reach it through grants alone */
+} plait_access;
+
+typedef struct plait_region_options {
+    size_t struct_size;
+    const char *name; /* optional; unique among the agent's regions */
+    plait_memory memory;
+    plait_access access;
+} plait_region_options;
+
+typedef struct plait_region_info {
+    size_t struct_size;
+    const char *name; /* empty when it has none; lives as long as the handle */
+    uint64_t address; /* in the owner's process */
+    uint64_t size;
+    plait_memory memory;
+    int device; /* the GPU's number in the owner's process, or -1 */
+    plait_access access;
+    bool remote;
+} plait_region_info;
+
+/* Regions may overlap. The first region on a GPU sets up that GPU's staging, which takes a moment.
+ * `options` may be NULL. */
+PLAIT_API plait_status plait_register(plait_agent *agent, void *address, uint64_t size,
+                                      const plait_region_options *options, plait_region **region);
+/* Frees the handle. A local region is deregistered and its grants are revoked: once this returns,
+ * nothing touches the memory through them, and transfers that still needed it fail as stale. It
+ * waits for GPU work already submitted, never for a peer. */
+PLAIT_API void plait_region_close(plait_region *region);
+PLAIT_API plait_status plait_region_describe(const plait_region *region, plait_region_info *info);
+/* One local region as bytes for plait_peer_import(). Free them with plait_free(). */
+PLAIT_API plait_status plait_region_export(plait_region *region, void **bytes, size_t *size);
+
+/* A fresh key to some local regions of one agent, which can be revoked while they stay registered.
+ * `access` need not be within the regions' own. */
+PLAIT_API plait_status plait_grant_create(plait_region *const *regions, size_t count,
+                                          plait_access access, plait_grant **grant);
+/* The grant as bytes for plait_peer_import(). Free them with plait_free(). */
+PLAIT_API plait_status plait_grant_export(plait_grant *grant, void **bytes, size_t *size);
+/* Frees the grant. Once this returns, nothing touches the memory through it. It waits for GPU work
+ * already submitted, never for a peer. */
+PLAIT_API void plait_grant_revoke(plait_grant *grant);
+
+/* ---- Peers ---- */
+
+/* Fetches metadata from the listener at "HOST", "HOST:PORT" or "[::1]:PORT" (port 8888 by default).
+ * A peer that has not started yet is tried again until the timeout. */
+PLAIT_API plait_status plait_connect(plait_agent *agent, const char *address, int64_t timeout_ms,
+                                     plait_peer **peer);
+/* Takes bytes from plait_agent_metadata(), the agent's own too. It does not wait: the link comes up
+ * in the background, and a failure to reach the peer shows in its transfers. */
+PLAIT_API plait_status plait_connect_metadata(plait_agent *agent, const void *bytes, size_t size,
+                                              plait_peer **peer);
+/* Fetches the peer's current metadata. A peer that was reached through its listener is followed
+ * across a restart; handles to the old process's regions then fail as stale. */
+PLAIT_API plait_status plait_peer_refresh(plait_peer *peer, int64_t timeout_ms);
+/* The same, with metadata that came some other way. */
+PLAIT_API plait_status plait_peer_update(plait_peer *peer, const void *bytes, size_t size);
+/* Forgets the peer's metadata, ends its transfers and closes its link. Its region handles fail as
+ * stale for good, and the peer does until it is refreshed or updated. */
+PLAIT_API void plait_peer_invalidate(plait_peer *peer);
+/* Invalidates the peer and frees the handle. */
+PLAIT_API void plait_peer_close(plait_peer *peer);
+/* Lives as long as the handle. */
+PLAIT_API const char *plait_peer_name(plait_peer *peer);
+
+/* A handle to a region in the peer's metadata. Free it with plait_region_close(). */
+PLAIT_API plait_status plait_peer_region(plait_peer *peer, const char *name, plait_region **region);
+/* The same by position, in the order of registration; PLAIT_ERR_NOT_FOUND after the last. */
+PLAIT_API plait_status plait_peer_region_at(plait_peer *peer, size_t index, plait_region **region);
+/* Handles to the regions of an exported region or grant, in its order. `*count` holds the room in
+ * `regions` and becomes the number exported; with too little room the call fails with
+ * PLAIT_ERR_LIMIT and sets `*count` alone. */
+PLAIT_API plait_status plait_peer_import(plait_peer *peer, const void *bytes, size_t size,
+                                         plait_region **regions, size_t *count);
+
+typedef enum plait_rail_state {
+    PLAIT_RAIL_UNTRIED = 0,
+    PLAIT_RAIL_UP = 1,
+    PLAIT_RAIL_DOWN = 2,
+} plait_rail_state;
+
+typedef struct plait_rail_info {
+    size_t struct_size;
+    char name[64];           /* the local NIC, or the peer's address where the kernel chooses */
+    char remote_address[64]; /* "10.0.1.2:8888" */
+    plait_rail_state state;
+    bool spare;        /* tried only when no other rail works */
+    bool verified;     /* both ends use the NICs named, with no relay between them */
+    uint32_t channels; /* open now */
+    uint64_t bytes;    /* payload placed, in both directions */
+    uint64_t failures; /* channels lost to errors or silence */
+    uint64_t resent_bytes;
+} plait_rail_info;
+
+/* The rails to a peer in turn; PLAIT_ERR_NOT_FOUND after the last. */
+PLAIT_API plait_status plait_peer_rail(plait_peer *peer, size_t index, plait_rail_info *info);
+
+/* ---- Pieces ----
+ *
+ * A list is an ordered sequence of entries, each a range or a strided run. Its regions are all of
+ * one agent or one peer, and all in host memory or all on one GPU. It is checked against them when
+ * it is made, copies what it is given, never changes, and can serve any number of transfers. */
+
+typedef struct plait_range {
+    plait_region *region;
+    uint64_t offset;
+    uint64_t length;
+} plait_range;
+
+/* `count` pieces of `length` bytes, each starting `stride` bytes after the one before. */
+typedef struct plait_run {
+    plait_region *region;
+    uint64_t offset;
+    uint64_t length;
+    uint64_t stride;
+    uint64_t count;
+} plait_run;
+
+/* Block i of a region starts at byte i * size. By default a block moves whole. With `length` set,
+ * only `count` pieces of it do, the first at `offset` and each `stride` after the one before: the
+ * heads of one tensor-parallel rank, say. */
+typedef struct plait_block_shape {
+    uint64_t size;
+    uint64_t offset;
+    uint64_t length;
+    uint64_t stride;
+    uint64_t count; /* 0 means 1 */
+} plait_block_shape;
+
+PLAIT_API plait_status plait_pieces_ranges(const plait_range *ranges, size_t count,
+                                           plait_pieces **pieces);
+PLAIT_API plait_status plait_pieces_runs(const plait_run *runs, size_t count,
+                                         plait_pieces **pieces);
+/* The blocks `indices` of the first region, then the same blocks of the next, and so on. */
+PLAIT_API plait_status plait_pieces_blocks(plait_region *const *regions, size_t region_count,
+                                           const plait_block_shape *shape, const uint32_t *indices,
+                                           size_t count, plait_pieces **pieces);
+/* The entries `indices` of a list prepared earlier. */
+PLAIT_API plait_status plait_pieces_select(plait_pieces *from, const uint32_t *indices,
+                                           size_t count, plait_pieces **pieces);
+PLAIT_API uint64_t plait_pieces_bytes(const plait_pieces *pieces);
+/* Transfers and selections that use the list keep it alive. */
+PLAIT_API void plait_pieces_release(plait_pieces *pieces);
+
+/* ---- Transfers ---- */
+
+typedef struct plait_transfer_options {
+    size_t struct_size;
+    /* Unless NULL, these bytes reach the peer's queue after the last byte is placed. Copied. */
+    const void *notification;
+    size_t notification_size;
+    /* A deadline, counted from the post. Default: none; the setting `peer_timeout` still ends a
+     * transfer whose peer has gone silent. */
+    int64_t timeout_ms;
+    /* Starts only after the work now queued on `stream`, a CUstream or cudaStream_t. NULL is the
+     * default stream. */
+    bool after_stream;
+    void *stream;
+} plait_transfer_options;
+
+/* Posting never waits for the network or the GPU. The two lists need equal totals, not equal
+ * pieces. To post again, call again with the same lists. `options` may be NULL, and so may
+ * `transfer` if the outcome is of no interest. After a failure the destination's contents are
+ * undefined. */
+PLAIT_API plait_status plait_write(plait_peer *peer, plait_pieces *local, plait_pieces *remote,
+                                   const plait_transfer_options *options,
+                                   plait_transfer **transfer);
+PLAIT_API plait_status plait_read(plait_peer *peer, plait_pieces *local, plait_pieces *remote,
+                                  const plait_transfer_options *options, plait_transfer **transfer);
+/* A notification alone. Those to one peer arrive in the order posted. */
+PLAIT_API plait_status plait_notify(plait_peer *peer, const void *message, size_t size,
+                                    plait_transfer **transfer);
+
+/* The transfer's outcome, or PLAIT_PENDING if it still runs after the timeout; 0 polls. */
+PLAIT_API plait_status plait_transfer_wait(plait_transfer *transfer, int64_t timeout_ms);
+/* A descriptor that is readable once the transfer has ended. It belongs to the transfer: poll it,
+ * but do not read or close it. */
+PLAIT_API plait_status plait_transfer_fd(plait_transfer *transfer, int *fd);
+/* Asks the transfer to stop, and returns at once. Wait for its end before reusing its memory; it
+ * may still succeed. */
+PLAIT_API void plait_transfer_cancel(plait_transfer *transfer);
+/* Frees the handle. A running transfer goes on. */
+PLAIT_API void plait_transfer_release(plait_transfer *transfer);
+
+/* The ways in which one side's bytes passed between its memory and the network, as bits. */
+enum {
+    PLAIT_PATH_DIRECT = 1 << 0,       /* host memory, straight to or from the socket */
+    PLAIT_PATH_PACKED = 1 << 1,       /* host memory, small pieces copied through a buffer */
+    PLAIT_PATH_COPY_ENGINE = 1 << 2,  /* GPU memory, large pieces copied through pinned memory */
+    PLAIT_PATH_KERNEL = 1 << 3,       /* GPU memory, small pieces gathered or scattered first */
+    PLAIT_PATH_PLAIN_COPIES = 1 << 4, /* GPU memory, a copy for each small piece: the slow path */
+    PLAIT_PATH_LENT = 1 << 5,         /* pinned pages lent to the socket instead of copied */
+};
+
+typedef struct plait_transfer_info {
+    size_t struct_size;
+    const char *backend; /* "tcp" */
+    uint64_t bytes;
+    uint64_t placed_bytes;
+    uint64_t duration_ns; /* from the post to the end, or to now */
+    uint32_t rails;       /* bit i: rail i of plait_peer_rail() carried some of it */
+    uint32_t local_path;  /* PLAIT_PATH_ bits */
+    uint32_t remote_path;
+    const char *slow_reason; /* why a slow path was taken, or NULL; lives as long as the handle */
+} plait_transfer_info;
+
+PLAIT_API plait_status plait_transfer_describe(plait_transfer *transfer, plait_transfer_info *info);
+
+/* ---- Notifications ---- */
+
+typedef struct plait_notification {
+    const char *sender; /* the sending agent's name */
+    const void *message;
+    size_t size;
+} plait_notification;
+
+/* Takes the oldest notification, or returns PLAIT_PENDING if none came within the timeout. */
+PLAIT_API plait_status plait_notification_take(plait_agent *agent, int64_t timeout_ms,
+                                               plait_notification **notification);
+PLAIT_API void plait_notification_free(plait_notification *notification);
+/* A descriptor that is readable while notifications wait. It belongs to the agent: poll it, but do
+ * not read or close it. */
+PLAIT_API plait_status plait_notification_fd(plait_agent *agent, int *fd);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
