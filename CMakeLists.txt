@@ -1,0 +1,29 @@
+cmake_minimum_required(VERSION 3.20)
+
+file(STRINGS include/plait/plait.h version_line REGEX "^#define PLAIT_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(plait VERSION ${version} LANGUAGES C
+        DESCRIPTION "Moves GPU and host memory between machines over every NIC")
+
+option(PLAIT_KERNEL "Embed the GPU copy kernel, if nvcc is found" ON)
+option(PLAIT_TESTS "Build the tests and benchmarks" ON)
+option(PLAIT_WERROR "Treat compiler warnings as errors" OFF)
+set(PLAIT_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Kernel.cmake)
+include(cmake/Library.cmake)
+include(cmake/Install.cmake)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/tools/plait/CMakeLists.txt)
+    add_subdirectory(tools/plait)
+endif()
+
+if(PLAIT_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+        add_subdirectory(bench)
+    endif()
+endif()

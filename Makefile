@@ -1,0 +1,70 @@
+# Short names for the CMake build.
+#
+#   make           build into build/: programs in bin/, libraries in lib/
+#   make demo      install what is missing, build, and move a KV cache between two agents
+#   make test      install what is missing, build, and run the tests
+#   make check     build and run the tests, installing nothing
+#   make asan      run the C tests under AddressSanitizer and UndefinedBehaviorSanitizer
+#   make tsan      run the C tests under ThreadSanitizer
+#   make lint      check formatting and run the linters; `make format` fixes the formatting
+#   make install   install under PREFIX
+
+BUILD ?= build
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+
+# A build directory keeps the generator that it was made with.
+generator = $(if $(wildcard $(BUILD)/CMakeCache.txt),,$(if $(shell command -v ninja),-G Ninja))
+# The shell looks, since make would not notice a venv made during this run.
+python = $$(test -x .venv/bin/python && echo .venv/bin/python || echo python3)
+# Older sanitizer runtimes crash under the address randomisation of newer kernels.
+fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+
+MAKEFLAGS += --no-print-directory
+.NOTPARALLEL:
+.PHONY: all configure demo test check check-c asan tsan lint format install clean
+
+all: configure
+	cmake --build $(BUILD) -j $(JOBS)
+
+configure:
+	cmake -S . -B $(BUILD) $(generator) $(CMAKE_FLAGS)
+
+demo:
+	tools/setup build
+	$(MAKE) configure
+	cmake --build $(BUILD) -j $(JOBS) --target plait_cli
+	$(BUILD)/bin/plait demo
+
+test:
+	tools/setup build test
+	$(MAKE) check
+
+check: check-c
+	PLAIT_BUILD_DIR=$(abspath $(BUILD)) $(python) -m pytest
+
+check-c: all
+	$(launcher) ctest --test-dir $(BUILD) --output-on-failure
+
+asan: sanitizers = address,undefined
+tsan: sanitizers = thread
+asan tsan:
+	tools/setup build test
+	UBSAN_OPTIONS=print_stacktrace=1:$$UBSAN_OPTIONS $(MAKE) check-c BUILD=$(BUILD)-$@ \
+	    CMAKE_FLAGS="$(CMAKE_FLAGS) -DPLAIT_SANITIZE=$(sanitizers)" launcher="$(fixed_addresses)"
+
+lint:
+	tools/setup build test lint
+	$(MAKE) configure
+	tools/lint check $(BUILD)
+
+format:
+	tools/setup lint
+	tools/lint format
+
+install: all
+	cmake --install $(BUILD) --prefix $(PREFIX)
+
+clean:
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
