@@ -1,0 +1,9 @@
+add_library(simgpu SHARED context.c control.c copy.c event.c kernel.c memory.c stream.c)
+target_include_directories(simgpu PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(simgpu PRIVATE Threads::Threads)
+# Its threads outlive a dlclose().
+target_link_options(simgpu PRIVATE LINKER:-z,nodelete)
+set_target_properties(simgpu PROPERTIES
+    OUTPUT_NAME cuda
+    SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

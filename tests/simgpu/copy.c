@@ -1,0 +1,109 @@
+/* Copies and fills. Queued ones are checked twice: when submitted, so that the culprit is on the
+ * stack, and when run, since their memory may have gone meanwhile. */
+#include "internal.h"
+
+#include <string.h>
+
+struct copy {
+    void *host;
+    CUdeviceptr device;
+    size_t size;
+    bool to_device;
+    CUcontext pinned_for; /* NULL if the host side may be pageable */
+};
+
+struct fill {
+    CUdeviceptr device;
+    size_t size;
+    unsigned char value;
+};
+
+/* Memory must be frozen. Returns the device side's bytes. */
+static void *check_copy(const struct copy *copy)
+{
+    if (copy->pinned_for)
+        require_pinned(copy->host, copy->size, copy->pinned_for);
+    return device_bytes(copy->device, copy->size, NULL);
+}
+
+static void run_copy(const void *arguments, CUresult stream_error)
+{
+    (void)stream_error;
+    const struct copy *copy = arguments;
+    memory_freeze();
+    void *device = check_copy(copy);
+    if (copy->to_device)
+        memcpy(device, copy->host, copy->size);
+    else
+        memcpy(copy->host, device, copy->size);
+    memory_thaw();
+}
+
+static CUresult copy_now(struct copy copy)
+{
+    CUcontext context;
+    TRY(current_context(&context));
+    streams_drain(context, false);
+    if (copy.size > 0)
+        run_copy(&copy, CUDA_SUCCESS);
+    return CUDA_SUCCESS;
+}
+
+static CUresult copy_later(struct copy copy, CUstream stream)
+{
+    TRY(current_context(NULL));
+    TRY(cuStreamGetCtx(stream, &copy.pinned_for));
+    if (copy.size == 0)
+        return CUDA_SUCCESS;
+    memory_freeze();
+    check_copy(&copy);
+    memory_thaw();
+    COUNT(async_copies, 1);
+    return stream_submit(stream, WORK_COPY, run_copy, &copy, sizeof copy);
+}
+
+CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size)
+{
+    return copy_now((struct copy){(void *)from, to, size, .to_device = true});
+}
+
+CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size)
+{
+    return copy_now((struct copy){to, from, size, .to_device = false});
+}
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream)
+{
+    return copy_later((struct copy){(void *)from, to, size, .to_device = true}, stream);
+}
+
+CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    return copy_later((struct copy){to, from, size, .to_device = false}, stream);
+}
+
+static void run_fill(const void *arguments, CUresult stream_error)
+{
+    (void)stream_error;
+    const struct fill *fill = arguments;
+    memory_freeze();
+    memset(device_bytes(fill->device, fill->size, NULL), fill->value, fill->size);
+    memory_thaw();
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream)
+{
+    TRY(current_context(NULL));
+    if (size == 0)
+        return CUDA_SUCCESS;
+    memory_freeze();
+    device_bytes(to, size, NULL);
+    memory_thaw();
+    struct fill fill = {to, size, value};
+    return stream_submit(stream, WORK_FILL, run_fill, &fill, sizeof fill);
+}
+
+CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t size)
+{
+    return cuMemsetD8Async(to, value, size, NULL);
+}

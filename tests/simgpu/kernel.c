@@ -1,0 +1,118 @@
+/* Modules, and the copy kernel in C. */
+#include "internal.h"
+
+#include "memory/cuda/copy_task.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define FATBIN_MAGIC 0xba55ed50U
+
+struct CUfunc_st {
+    CUcontext context;
+};
+
+struct CUmod_st {
+    struct CUfunc_st copy_kernel;
+};
+
+struct launch {
+    CUcontext context;
+    CUdeviceptr tasks;
+    uint32_t task_count;
+    bool gather;
+};
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    struct CUmod_st loaded;
+    TRY(current_context(&loaded.copy_kernel.context));
+    if (!image || (uintptr_t)image % 8 != 0 || *(const uint32_t *)image != FATBIN_MAGIC)
+        return CUDA_ERROR_INVALID_IMAGE;
+    if (module_loads_fail())
+        return CUDA_ERROR_NO_BINARY_FOR_GPU;
+    *module = duplicate(&loaded, sizeof loaded);
+    COUNT(module_loads, 1);
+    COUNT(modules_open, 1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleUnload(CUmodule module)
+{
+    TRY(current_context(NULL));
+    if (!module)
+        return CUDA_ERROR_INVALID_HANDLE;
+    free(module);
+    COUNT(modules_open, -1);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    TRY(current_context(NULL));
+    if (!module)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (strcmp(name, COPY_KERNEL_NAME) != 0)
+        return CUDA_ERROR_NOT_FOUND;
+    *function = &module->copy_kernel;
+    return CUDA_SUCCESS;
+}
+
+static void run_task(const struct launch *launch, struct copy_task task)
+{
+    uint64_t size = (uint64_t)task.length * task.count;
+    if (size > COPY_TASK_MAX_BYTES)
+        die("a copy task of %" PRIu64 " bytes exceeds COPY_TASK_MAX_BYTES", size);
+    if (size == 0)
+        return;
+    unsigned char *packed = device_bytes(task.packed, size, launch->context);
+    for (uint64_t piece = 0; piece < task.count; piece++, packed += task.length) {
+        void *scattered =
+            device_bytes(task.scattered + piece * task.stride, task.length, launch->context);
+        if (launch->gather)
+            memcpy(packed, scattered, task.length);
+        else
+            memcpy(scattered, packed, task.length);
+    }
+}
+
+static void run_launch(const void *arguments, CUresult stream_error)
+{
+    (void)stream_error;
+    const struct launch *launch = arguments;
+    if (launch->task_count == 0)
+        return;
+    memory_freeze();
+    const struct copy_task *tasks =
+        device_bytes(launch->tasks, launch->task_count * sizeof *tasks, launch->context);
+    /* Backwards, since a real GPU promises no order. */
+    for (uint32_t i = launch->task_count; i-- > 0;)
+        run_task(launch, tasks[i]);
+    memory_thaw();
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                        CUstream stream, void **parameters, void **extra)
+{
+    (void)shared_bytes;
+    struct launch launch;
+    TRY(current_context(NULL));
+    TRY(cuStreamGetCtx(stream, &launch.context));
+    if (!function || function->context != launch.context)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (grid_x == 0 || !parameters || extra)
+        return CUDA_ERROR_INVALID_VALUE;
+    launch.tasks = *(const CUdeviceptr *)parameters[0];
+    launch.task_count = *(const uint32_t *)parameters[1];
+    launch.gather = *(const uint32_t *)parameters[2] != 0;
+
+    if (grid_y != 1 || grid_z != 1 || block_x != COPY_BLOCK_THREADS || block_y != 1 || block_z != 1)
+        die("the copy kernel needs a row of blocks, each a row of %d threads", COPY_BLOCK_THREADS);
+    if ((uint64_t)grid_x * COPY_TASKS_PER_BLOCK < launch.task_count)
+        die("%u blocks do not cover %" PRIu32 " copy tasks", grid_x, launch.task_count);
+    if (launch.tasks % _Alignof(struct copy_task) != 0)
+        die("the copy tasks at %#" PRIx64 " are misaligned", launch.tasks);
+    COUNT(launches, 1);
+    return stream_submit(stream, WORK_LAUNCH, run_launch, &launch, sizeof launch);
+}
