@@ -18,6 +18,9 @@ include(cmake/Install.cmake)
 
 if(EXISTS ${PROJECT_SOURCE_DIR}/tools/plait/CMakeLists.txt)
     add_subdirectory(tools/plait)
+    # All that `make demo` needs.
+    get_directory_property(program_targets DIRECTORY tools/plait BUILDSYSTEM_TARGETS)
+    add_custom_target(programs DEPENDS ${program_targets})
 endif()
 
 if(PLAIT_TESTS)

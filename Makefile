@@ -34,7 +34,7 @@ configure:
 demo:
 	tools/setup build
 	$(MAKE) configure
-	cmake --build $(BUILD) -j $(JOBS) --target plait_cli
+	cmake --build $(BUILD) -j $(JOBS) --target programs
 	$(BUILD)/bin/plait demo
 
 test:
