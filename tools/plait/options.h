@@ -1,0 +1,99 @@
+/* The command line. One table of flags makes both the parser and the help. */
+#ifndef PLAIT_TOOL_OPTIONS_H
+#define PLAIT_TOOL_OPTIONS_H
+
+#include "support.h"
+
+#define MAX_IN_FLIGHT 256
+#define MAX_CHANNELS 64
+#define MAX_TOKENS (1 << 24)
+#define UNLIMITED UINT64_MAX
+/* As a choice: the flag was not given, and its default depends on something else. */
+#define UNCHOSEN (-1)
+
+enum command {
+    COMMAND_NONE,
+    COMMAND_SERVE,
+    COMMAND_BENCH,
+    COMMAND_DEMO
+};
+enum operation {
+    OPERATION_WRITE,
+    OPERATION_READ
+};
+enum backend {
+    BACKEND_TCP,
+    BACKEND_UCX,
+    BACKEND_NCCL_NET
+};
+enum block_order {
+    ORDER_SHUFFLED,
+    ORDER_CONSECUTIVE,
+    ORDER_AGED
+};
+enum cache_layout {
+    LAYOUT_SEPARATE,
+    LAYOUT_PACKED,
+    LAYOUT_CROSS_LAYER
+};
+
+struct numbers {
+    size_t count;
+    uint64_t values[MAX_CHANNELS];
+};
+
+/* A number that may not be zero is zero when its flag was not given. */
+struct options {
+    enum command command;
+    bool help;
+    bool version;
+    const char *rails;
+
+    uint64_t port;
+    const char *bind;
+    bool open;
+    uint64_t max_memory;
+    bool quiet;
+
+    const char *server;
+    int operation;     /* enum operation */
+    int memory;        /* plait_memory */
+    int remote_memory; /* plait_memory */
+    int backend;       /* enum backend */
+    const char *plugin;
+    struct numbers channels;
+    uint64_t in_flight;
+    uint64_t requests;
+    double seconds;
+    double connect_seconds;
+    int order; /* enum block_order */
+    uint64_t seed;
+    bool no_verify;
+    bool json;
+
+    uint64_t size;
+    uint64_t piece;
+    uint64_t stride;
+    bool notify;
+
+    const char *trace;
+    const char *model;
+    struct numbers tensor_parallel;
+    int cache_layout; /* enum cache_layout */
+    bool tokens_first;
+    uint64_t block_tokens;
+    uint64_t layers;
+    uint64_t chunk_tokens;
+    uint64_t prefix_cache_tokens;
+    double speedup;
+    bool spread;
+    uint64_t pool;
+};
+
+/* Takes the arguments of main(), and keeps pointers into them. */
+bool options_parse(struct options *options, char *const *arguments);
+/* An agent with the settings that the flags imply. `listen` may be NULL and `channels` 0. */
+plait_status options_create_agent(const struct options *options, const char *listen,
+                                  uint64_t channels, plait_agent **agent);
+
+#endif
