@@ -25,7 +25,10 @@ extern "C" {
 #define PLAIT_VERSION "0.1.0"
 
 /* plait_agent_options options = PLAIT_INIT(plait_agent_options, .name = "decode"); */
-#define PLAIT_INIT(type, ...) {.struct_size = sizeof(type), __VA_ARGS__}
+#define PLAIT_INIT(type, ...)                                                                      \
+    {                                                                                              \
+        .struct_size = sizeof(type), __VA_ARGS__                                                   \
+    }
 
 /* As a timeout: wait for as long as it takes. */
 #define PLAIT_FOREVER (-1)

@@ -1,6 +1,7 @@
 #include "memory/cuda/copy_task.h"
 
-namespace {
+namespace
+{
 
 constexpr uint32_t WARP = 32;
 constexpr uint32_t LOADS_IN_FLIGHT = 4;

@@ -1,0 +1,263 @@
+/* An agent's start and end, and its metadata. */
+#include "agent/agent.h"
+
+#include "agent/inbound.h"
+#include "base/fork.h"
+#include "base/options.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    FEWEST_WORKERS = 2,
+    MOST_AUTOMATIC_WORKERS = 16
+};
+
+uint64_t next_serial(void)
+{
+    static _Atomic uint64_t last;
+    return atomic_fetch_add(&last, 1) + 1;
+}
+
+plait_status agent_enter(plait_agent *agent, struct error *error)
+{
+    if (fork_check(agent->fork_epoch, error))
+        return error->status;
+    if (!gate_enter(&agent->running))
+        return fail(error, PLAIT_ERR_STALE, "the agent was destroyed");
+    return PLAIT_OK;
+}
+
+void agent_leave(plait_agent *agent)
+{
+    gate_leave(&agent->running);
+}
+
+void agent_release(plait_agent *agent)
+{
+    if (!ref_drop(&agent->references))
+        return;
+    inbox_destroy(&agent->inbox);
+    free(agent->loops);
+    explicit_bzero(agent, sizeof *agent);
+    free(agent);
+}
+
+struct loop *agent_choose_loop(plait_agent *agent, bool express)
+{
+    struct loop *best = &agent->loops[express ? 0 : 1];
+    for (unsigned i = 2; i < agent->loop_count && !express; i++)
+        if (atomic_load(&agent->loops[i].load) < atomic_load(&best->load))
+            best = &agent->loops[i];
+    return best;
+}
+
+static plait_status begin_metadata(const plait_agent *agent, size_t room, struct metadata *metadata,
+                                   struct error *error)
+{
+    *metadata = (struct metadata){.identity = agent->identity, .endpoints = agent->endpoints};
+    memcpy(metadata->name, agent->name, sizeof metadata->name);
+    metadata->regions = calloc(room + 1, sizeof *metadata->regions);
+    return metadata->regions ? PLAIT_OK : fail_no_memory(error);
+}
+
+plait_status agent_export(const plait_agent *agent, plait_region *const *regions, size_t count,
+                          void **bytes, size_t *size, struct error *error)
+{
+    struct metadata metadata;
+    if (begin_metadata(agent, count, &metadata, error))
+        return error->status;
+    for (; metadata.region_count < count; metadata.region_count++)
+        metadata.regions[metadata.region_count] = regions[metadata.region_count]->facts;
+    plait_status status = metadata_encode(&metadata, bytes, size, error);
+    free(metadata.regions);
+    return status;
+}
+
+static plait_status describe(void *context, void **bytes, size_t *size, struct error *error)
+{
+    plait_agent *agent = context;
+    struct metadata metadata;
+    pthread_rwlock_rdlock(&agent->registry.lock);
+    plait_status status = begin_metadata(agent, agent->registry.count, &metadata, error);
+    if (!status) {
+        metadata.has_contact = true;
+        list_for_each (region, &agent->registry.regions, plait_region, registered)
+            if (region->facts.access != PLAIT_ACCESS_NONE)
+                metadata.regions[metadata.region_count++] = region->facts;
+        status = metadata_encode(&metadata, bytes, size, error);
+    }
+    pthread_rwlock_unlock(&agent->registry.lock);
+    free(metadata.regions);
+    return status;
+}
+
+static plait_status take_name(plait_agent *agent, const char *name, struct error *error)
+{
+    if (name && strlen(name) > PLAIT_MAX_NAME)
+        return fail(error, PLAIT_ERR_LIMIT, "an agent's name is at most %d bytes", PLAIT_MAX_NAME);
+    if (name && *name)
+        memcpy(agent->name, name, strlen(name));
+    else
+        gethostname(agent->name, PLAIT_MAX_NAME);
+    return PLAIT_OK;
+}
+
+static plait_status open_port(plait_agent *agent, const char *listen, struct error *error)
+{
+    const struct settings *settings = &agent->settings;
+    const char *wanted = listen ? listen : settings->bind;
+    struct address addresses[4] = {0};
+    size_t count = COUNT_OF(addresses);
+    if ((listen || *wanted) &&
+        address_resolve(wanted, listen ? DEFAULT_PORT : 0, addresses, &count, error))
+        return fail(error, PLAIT_ERR_INVALID, "%s: %s", listen ? "listen" : "bind", error->text);
+    /* A name such as localhost has both kinds of address, and every client can reach IPv4. */
+    const struct address *address = &addresses[0];
+    for (size_t i = count; i--;)
+        address = address_is_ipv4(&addresses[i]) ? &addresses[i] : address;
+    if (listen && !address_is_loopback(address) && !*settings->secret && !settings->open)
+        return fail(error, PLAIT_ERR_AUTH,
+                    "listening at \"%.100s\" would let anyone on the network use this agent's "
+                    "memory; set PLAIT_SECRET, or PLAIT_OPEN=true to allow that",
+                    listen);
+    struct tcp_port *port = &agent->listener.port;
+    if (tcp_port_open(port, address, &agent->host, error))
+        return error->status;
+    return endpoints_of_host(&agent->endpoints, &agent->host, &port->address, settings->advertise,
+                             error);
+}
+
+static plait_status start_loops(plait_agent *agent, struct error *error)
+{
+    uint64_t workers = agent->settings.workers;
+    if (!workers)
+        workers = min_u64(max_u64(usable_cpu_count() / 2, FEWEST_WORKERS), MOST_AUTOMATIC_WORKERS);
+    agent->loops = calloc(1 + workers, sizeof *agent->loops);
+    if (!agent->loops)
+        return fail_no_memory(error);
+    while (agent->loop_count <= workers) {
+        char name[16] = "plait-control";
+        if (agent->loop_count)
+            snprintf(name, sizeof name, "plait-bulk%u", (uint8_t)agent->loop_count);
+        if (loop_start(&agent->loops[agent->loop_count++], name, error))
+            return error->status;
+    }
+    return PLAIT_OK;
+}
+
+static plait_status start(plait_agent *agent, const plait_agent_options *options,
+                          struct error *error)
+{
+    struct settings *settings = &agent->settings;
+    if (take_name(agent, options->name, error) || settings_load(settings, options->settings, error))
+        return error->status;
+    agent->logger = (struct logger){.sink = options->log,
+                                    .context = options->log_context,
+                                    .name = agent->name,
+                                    .level = (unsigned)settings->log_level};
+    gpus_init(&agent->gpus, settings->staging_bytes, &agent->logger);
+    if (random_fill(&agent->identity, sizeof agent->identity, error) ||
+        host_discover(&agent->host, settings->rails, error) ||
+        open_port(agent, options->listen, error) || start_loops(agent, error))
+        return error->status;
+    for (unsigned i = 0; i < agent->endpoints.count; i++)
+        log_line(&agent->logger, PLAIT_LOG_INFO, "reachable at %s",
+                 address_format(&agent->endpoints.at[i].address).text);
+    struct listener_config config = {.identity = &agent->identity,
+                                     .serves_metadata = options->listen != NULL,
+                                     .secret = settings->secret,
+                                     .open = settings->open != 0,
+                                     .timeout_ns = settings->connect_timeout_ns,
+                                     .logger = &agent->logger,
+                                     .context = agent,
+                                     .describe = describe,
+                                     .admit = inbound_start};
+    return listener_start(&agent->listener, &config, &agent->loops[0], error);
+}
+
+plait_status plait_agent_create(const plait_agent_options *given, plait_agent **agent)
+{
+    REQUIRE(agent);
+    struct error *error = last_error();
+    plait_agent_options options;
+    if (options_read(&options, sizeof options, given, error))
+        return error->status;
+    plait_agent *made = calloc(1, sizeof *made);
+    if (!made)
+        return fail_no_memory(error);
+    made->references = 1;
+    made->fork_epoch = fork_epoch();
+    made->serial = next_serial();
+    registry_init(&made->registry);
+    inbox_init(&made->inbox);
+    targets_init(&made->targets);
+    if (start(made, &options, error)) {
+        plait_agent_destroy(made);
+        return error->status;
+    }
+    *agent = made;
+    return PLAIT_OK;
+}
+
+void plait_agent_destroy(plait_agent *agent)
+{
+    if (!agent || agent->fork_epoch != fork_epoch())
+        return;
+    gate_close(&agent->running);
+    /* The first loop goes first: it opens the others' channels, and waits for its links to close
+     * theirs. Each loop waits for its GPU work, so the GPUs go last. */
+    for (unsigned i = 0; i < agent->loop_count; i++)
+        loop_stop(&agent->loops[i]);
+    tcp_port_close(&agent->listener.port);
+    targets_destroy(&agent->targets);
+    registry_close(&agent->registry);
+    gpus_close(&agent->gpus);
+    inbox_close(&agent->inbox);
+    agent_release(agent);
+}
+
+const char *plait_agent_name(const plait_agent *agent)
+{
+    return agent ? agent->name : "";
+}
+
+uint16_t plait_agent_port(const plait_agent *agent)
+{
+    return agent ? agent->listener.port.address.port : 0;
+}
+
+plait_status plait_agent_metadata(plait_agent *agent, void **bytes, size_t *size)
+{
+    REQUIRE(agent && bytes && size);
+    if (fork_check(agent->fork_epoch, last_error()))
+        return last_error()->status;
+    return describe(agent, bytes, size, last_error());
+}
+
+void plait_free(void *bytes)
+{
+    free(bytes);
+}
+
+plait_status plait_notification_take(plait_agent *agent, int64_t timeout_ms,
+                                     plait_notification **notification)
+{
+    REQUIRE(agent && notification);
+    if (fork_check(agent->fork_epoch, last_error()))
+        return last_error()->status;
+    ref_take(&agent->references);
+    plait_status status = inbox_take(&agent->inbox, deadline_after_ms(clock_now_ns(), timeout_ms),
+                                     notification, last_error());
+    agent_release(agent);
+    return status;
+}
+
+plait_status plait_notification_fd(plait_agent *agent, int *fd)
+{
+    REQUIRE(agent && fd);
+    if (fork_check(agent->fork_epoch, last_error()))
+        return last_error()->status;
+    return inbox_descriptor(&agent->inbox, fd, last_error());
+}

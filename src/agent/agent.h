@@ -1,0 +1,50 @@
+#ifndef PLAIT_AGENT_AGENT_H
+#define PLAIT_AGENT_AGENT_H
+
+#include "agent/inbox.h"
+#include "agent/targets.h"
+#include "base/settings.h"
+#include "control/listener.h"
+#include "control/metadata.h"
+#include "memory/gpu.h"
+#include "memory/registry.h"
+
+/* Its threads and sockets end with plait_agent_destroy(); its memory, with the last handle. */
+struct plait_agent {
+    atomic_size_t references;
+    unsigned fork_epoch;
+    uint64_t serial;
+    struct gate running; /* held by calls that start something; never across a wait for a peer */
+
+    char name[PLAIT_MAX_NAME + 1];
+    struct identity identity;
+    struct settings settings;
+    struct logger logger;
+    struct host host;
+    struct endpoints endpoints;
+
+    struct registry registry;
+    struct gpus gpus;
+    struct inbox inbox;
+    struct targets targets;
+    struct listener listener;
+
+    /* The first runs the listener, the timers and every express channel. It carries no bulk, so it
+     * is usually asleep, and the kernel runs it at once when something small arrives. */
+    struct loop *loops;
+    unsigned loop_count;
+};
+
+/* After PLAIT_OK, agent_leave() must follow. */
+plait_status agent_enter(plait_agent *agent, struct error *error);
+void agent_leave(plait_agent *agent);
+void agent_release(plait_agent *agent);
+
+struct loop *agent_choose_loop(plait_agent *agent, bool express);
+/* A number that this process has not used before, and never 0. */
+uint64_t next_serial(void);
+/* Metadata with the given regions and no way to connect. */
+plait_status agent_export(const plait_agent *agent, plait_region *const *regions, size_t count,
+                          void **bytes, size_t *size, struct error *error);
+
+#endif

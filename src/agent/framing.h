@@ -1,0 +1,30 @@
+/* What both ends of a TCP channel do alike. */
+#ifndef PLAIT_AGENT_FRAMING_H
+#define PLAIT_AGENT_FRAMING_H
+
+#include "channel/tcp/stream.h"
+#include "link/wire.h"
+
+enum {
+    /* A connection moves this much in one direction before the other, and others, get a turn. */
+    TCP_TURN_BYTES = MAX_CHUNK_BYTES,
+    /* Lending takes two more calls than copying. */
+    MIN_LENT_BYTES = 256 * KIB,
+};
+
+/* Takes a frame's header and body together, or nothing. */
+static inline enum io_result read_frame(struct tcp_stream *stream, struct frame *frame,
+                                        struct reader *body)
+{
+    enum io_result result = tcp_peek(stream, FRAME_HEADER_SIZE, body);
+    if (result != IO_DONE)
+        return result;
+    if (frame_read(body, frame, &stream->error))
+        return IO_FAILED;
+    result = tcp_read(stream, FRAME_HEADER_SIZE + frame->body_size, body);
+    if (result == IO_DONE)
+        read_view(body, FRAME_HEADER_SIZE);
+    return result;
+}
+
+#endif

@@ -1,0 +1,187 @@
+/* An inbound connection's life: admission, heartbeats, and closing in an order that a fence can
+ * rely on. */
+#include "agent/inbound.h"
+
+#include <stdlib.h>
+
+#define HEARTBEAT_NS (30 * MILLISECOND)
+#define ADMISSION_RETRY_NS MILLISECOND
+
+/* Under the targets' lock, which keeps the connection from leaving meanwhile. */
+static void evict(void *argument)
+{
+    struct inbound *connection = argument;
+    connection->evicted = true;
+    actor_wake(&connection->actor);
+}
+
+static plait_status seek_admission(struct inbound *connection)
+{
+    struct targets *targets = &connection->agent->targets;
+    const struct hello *hello = &connection->handshake.hello;
+    plait_status status = PLAIT_OK;
+    if (!connection->target)
+        status = targets_join(targets, &hello->link, evict, &connection->target);
+    if (!status) {
+        pthread_mutex_lock(&targets->lock);
+        status = record_admit(&connection->target->record, hello, connection, &connection->record);
+        pthread_mutex_unlock(&targets->lock);
+    }
+    if (status == PLAIT_PENDING)
+        return status;
+    struct tcp_stream *stream = connection->stream;
+    struct welcome welcome = {.status = status,
+                              .record_id = status ? 0 : connection->target->record_id,
+                              .through_own_nic =
+                                  tcp_answers_through_own_nic(stream->fd, &connection->agent->host),
+                              .seen_from = tcp_peer_address(stream->fd)};
+    struct writer out = tcp_message(stream);
+    welcome_write(&out, &welcome);
+    tcp_queue(stream, &out);
+    tcp_flush(stream);
+    return status;
+}
+
+/* False when the initiator has left something unfinished for too long. It will fence this channel
+ * if it ever comes back, so nothing is lost by closing. */
+static bool beat(struct inbound *connection, uint64_t now_ns)
+{
+    struct tcp_stream *stream = connection->stream;
+    bool heard = stream->bytes_in != connection->bytes_in;
+    bool spoke = stream->bytes_out != connection->bytes_out;
+    bool our_turn = connection->job_count || connection->needs_slot ||
+                    (!list_empty(&connection->unstaged) && !connection->slots_held[FROM_GPU]);
+    if (heard || spoke || our_turn)
+        connection->moved_ns = now_ns;
+    /* A request that has stopped arriving gets none, or a rail cut one way would look alive. */
+    if ((heard || our_turn) && !spoke && connection->request_count && tcp_can_queue(stream)) {
+        struct writer out = tcp_message(stream);
+        frame_write(&out, (struct frame){.type = FRAME_HEARTBEAT});
+        tcp_queue(stream, &out);
+        tcp_flush(stream);
+    }
+    connection->bytes_in = stream->bytes_in;
+    connection->bytes_out = stream->bytes_out;
+    uint64_t timeout_ns = connection->agent->settings.peer_timeout_ns;
+    return !timeout_ns || now_ns - connection->moved_ns < timeout_ns;
+}
+
+static bool keep_watch(struct inbound *connection)
+{
+    struct actor *actor = &connection->actor;
+    if (!connection->request_count || actor->alarm_ns != NEVER)
+        return true;
+    uint64_t now_ns = clock_now_ns();
+    actor_alarm(actor, now_ns + HEARTBEAT_NS);
+    return beat(connection, now_ns);
+}
+
+/* False when the socket should close. */
+static bool serve(struct inbound *connection)
+{
+    struct actor *actor = &connection->actor;
+    tcp_take_events(connection->stream, &actor->events);
+    if (connection->evicted)
+        return false;
+    if (!connection->record) {
+        if (connection->stream->hung_up || actor_must_stop(actor))
+            return false;
+        plait_status status = seek_admission(connection);
+        if (status == PLAIT_PENDING)
+            actor_alarm(actor, clock_now_ns() + ADMISSION_RETRY_NS);
+        if (status)
+            return status == PLAIT_PENDING;
+    }
+    /* An agent often ends as soon as it has a notification, whose answer must still get out. */
+    bool stopping = actor_must_stop(actor);
+    enum io_result received = stopping ? IO_BLOCKED : inbound_receive(connection);
+    inbound_advance_jobs(connection);
+    bool more = false;
+    if (inbound_send(connection, &more) == IO_FAILED || received == IO_FAILED)
+        return false;
+    if (stopping)
+        return connection->job_count > 0;
+    if (more || received == IO_DONE)
+        actor_wake(actor);
+    return keep_watch(connection);
+}
+
+static void free_requests(struct list *requests, bool settled)
+{
+    for (struct request *request; (request = list_pop(requests, struct request, queued));)
+        request_free(request, settled);
+}
+
+static void close_socket(struct inbound *connection)
+{
+    const struct error *error = &connection->stream->error;
+    if (error->status == PLAIT_ERR_PROTOCOL)
+        log_line(&connection->agent->logger, PLAIT_LOG_WARN, "dropped a channel of \"%s\": %s",
+                 connection->handshake.initiator_name, error->text);
+    connection->evicted = true;
+    actor_watch(&connection->actor, -1, NULL);
+    actor_alarm(&connection->actor, NEVER);
+    /* Lent pages that have not left yet must not leave after their quarantine. */
+    if (connection->answering || !list_empty(&connection->lent))
+        tcp_reset_on_close(connection->stream->fd);
+    tcp_stream_free(connection->stream);
+    connection->stream = NULL;
+    for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++)
+        staging_stop_waiting(&connection->waiters[direction]);
+    if (connection->receiving)
+        request_free(connection->receiving, true);
+    if (connection->answering)
+        request_free(connection->answering, false);
+    connection->receiving = connection->answering = NULL;
+    free_requests(&connection->unstaged, true);
+    free_requests(&connection->lent, false);
+}
+
+static void run_inbound(struct actor *actor)
+{
+    struct inbound *connection = container_of(actor, struct inbound, actor);
+    if (connection->stream && serve(connection))
+        return;
+    if (connection->stream)
+        close_socket(connection);
+    /* Writes that arrived whole are still placed and recorded. Only then may a fence succeed. */
+    inbound_advance_jobs(connection);
+    free_requests(&connection->answers, true);
+    if (connection->job_count)
+        return;
+    if (connection->target)
+        targets_leave(&connection->agent->targets, connection->target, connection->record);
+    actor_remove(actor);
+    layout_destroy(&connection->in_layout);
+    layout_destroy(&connection->out_layout);
+    free(connection);
+}
+
+void inbound_start(void *agent, struct tcp_stream *stream, const struct handshake *handshake)
+{
+    struct inbound *connection = calloc(1, sizeof *connection);
+    if (!connection) {
+        tcp_stream_free(stream);
+        return;
+    }
+    connection->agent = agent;
+    connection->stream = stream;
+    connection->handshake = *handshake;
+    if (handshake->hello.express)
+        stream->read_ahead = TCP_BATCH_BYTES;
+    pthread_mutex_init(&connection->lock, NULL);
+    list_init(&connection->unstaged);
+    list_init(&connection->answers);
+    list_init(&connection->lent);
+    list_init(&connection->finished);
+    layout_init(&connection->in_layout);
+    layout_init(&connection->out_layout);
+    for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++)
+        connection->waiters[direction].actor = &connection->actor;
+    struct error error;
+    if (loop_add(agent_choose_loop(agent, handshake->hello.express), &connection->actor,
+                 run_inbound, stream->fd, &error)) {
+        tcp_stream_free(stream);
+        free(connection);
+    }
+}

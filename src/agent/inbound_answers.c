@@ -1,0 +1,95 @@
+/* Sends the answers that are ready, in any order. */
+#include "agent/inbound.h"
+
+static void write_fence_reply(struct inbound *connection, struct writer *out, struct frame *reply,
+                              const struct frame *fence)
+{
+    struct targets *targets = &connection->agent->targets;
+    struct fence_report report;
+    pthread_mutex_lock(&targets->lock);
+    plait_status status = record_fence(&connection->target->record, (uint8_t)fence->data_size,
+                                       fence->number, &report);
+    pthread_mutex_unlock(&targets->lock);
+    reply->type = FRAME_FENCED;
+    reply->status = status == PLAIT_PENDING ? PLAIT_ERR_BUSY : status;
+    if (!status)
+        fence_report_write(out, &report);
+}
+
+static void prepare_data(struct inbound *connection, struct request *request, struct frame *reply)
+{
+    struct copy_job *job = &request->job;
+    const struct layout *layout = &job->layout;
+    bool lend = false;
+    if (job->slot.pool) {
+        layout = &connection->out_layout;
+        layout_clear(&connection->out_layout);
+        layout_add_buffer(&connection->out_layout, slot_bytes(&job->slot), job->bytes, &job->error);
+        lend = request->frame.flags & FRAME_MAY_LEND && job->bytes >= MIN_LENT_BYTES &&
+               connection->agent->settings.lend && tcp_can_lend(connection->stream) &&
+               slot_lend(&job->slot);
+    } else {
+        reply->path = tcp_path(layout);
+    }
+    reply->data_size = job->bytes;
+    reply->flags |= lend ? FRAME_LENT : 0;
+    reply->path |= lend ? PLAIT_PATH_LENT : 0;
+    connection->out_payload = (struct payload){.layout = layout, .left = job->bytes, .lend = lend};
+}
+
+static void note_answer_sent(struct inbound *connection)
+{
+    struct request *request = connection->answering;
+    if (!request || connection->stream->sending)
+        return;
+    connection->answering = NULL;
+    if (request->job.slot.lent)
+        list_append(&connection->lent, &request->queued);
+    else
+        request_free(request, true);
+}
+
+static void queue_answer(struct inbound *connection, struct request *request)
+{
+    const struct error *outcome = &request->job.error;
+    struct writer out = tcp_message(connection->stream);
+    struct writer header = frame_begin(&out);
+    struct frame reply = {.type = FRAME_ANSWER,
+                          .status = outcome->status,
+                          .path = request->job.path,
+                          .number = request->frame.number};
+    if (request->frame.type == FRAME_PING)
+        reply.type = FRAME_PONG;
+    else if (request->frame.type == FRAME_FENCE)
+        write_fence_reply(connection, &out, &reply, &request->frame);
+    else if (outcome->status)
+        write_bytes(&out, outcome->text, strlen(outcome->text));
+    else if (request->frame.type == FRAME_READ)
+        prepare_data(connection, request, &reply);
+    frame_finish(&header, &out, &reply);
+    tcp_queue(connection->stream, &out);
+    if (reply.data_size)
+        tcp_queue_payload(connection->stream, &connection->out_payload);
+    connection->answering = request;
+    note_answer_sent(connection);
+}
+
+enum io_result inbound_send(struct inbound *connection, bool *more)
+{
+    struct tcp_stream *stream = connection->stream;
+    uint64_t turn_ends = stream->bytes_out + TCP_TURN_BYTES;
+    unsigned slots_before = connection->slots_held[FROM_GPU];
+    enum io_result result = IO_DONE;
+    while (result == IO_DONE && !*more) {
+        while (tcp_can_queue(stream) && !list_empty(&connection->answers))
+            queue_answer(connection, list_pop(&connection->answers, struct request, queued));
+        if (!tcp_has_output(stream))
+            break;
+        result = tcp_send(stream);
+        note_answer_sent(connection);
+        *more = result == IO_DONE && stream->bytes_out >= turn_ends;
+    }
+    /* A slot that was freed here may be the one that a READ waits for. */
+    *more |= connection->slots_held[FROM_GPU] < slots_before && !list_empty(&connection->unstaged);
+    return result;
+}

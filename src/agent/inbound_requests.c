@@ -1,0 +1,241 @@
+/* Reads requests, checks them, and applies them to host or GPU memory. */
+#include "agent/inbound.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Requests, answers that wait for receipts, and fences each have a window's worth. */
+enum {
+    MAX_OPEN_REQUESTS = 3 * FRAME_WINDOW + 1
+};
+
+void request_free(struct request *request, bool settled)
+{
+    struct inbound *connection = request->connection;
+    connection->request_count--;
+    connection->slots_held[request->job.direction] -= request->job.slot.pool != NULL;
+    slot_release(&request->job.slot, settled);
+    if (request->letter)
+        inbox_discard(&connection->agent->inbox, request->letter);
+    layout_destroy(&request->job.layout);
+    free(request);
+}
+
+/* NULL for host memory, and for a request that was refused. */
+static struct gpu *gpu_of(const struct request *request)
+{
+    const struct copy_job *job = &request->job;
+    return job->error.status || !job->layout.region_count ? NULL : job->layout.regions[0]->gpu;
+}
+
+/* The request has had all the effect that it will have. */
+static void conclude(struct request *request)
+{
+    struct inbound *connection = request->connection;
+    plait_status outcome = request->job.error.status;
+    if (request->letter && !outcome) {
+        inbox_deliver(&connection->agent->inbox, request->letter);
+        request->letter = NULL;
+    }
+    if (request->frame.type == FRAME_WRITE) {
+        record_apply(connection->record, request->frame.number, outcome);
+        connection->slots_held[TO_GPU] -= request->job.slot.pool != NULL;
+        slot_release(&request->job.slot, true);
+    }
+    list_append(&connection->answers, &request->queued);
+}
+
+static void job_done(struct copy_job *job)
+{
+    struct request *request = container_of(job, struct request, job);
+    struct inbound *connection = request->connection;
+    wakes_hold();
+    pthread_mutex_lock(&connection->lock);
+    list_append(&connection->finished, &request->queued);
+    actor_wake(&connection->actor);
+    pthread_mutex_unlock(&connection->lock);
+    wakes_release();
+}
+
+static void submit(struct request *request)
+{
+    request->connection->job_count++;
+    gpu_submit(gpu_of(request), &request->job);
+}
+
+static bool claim_slot(struct request *request)
+{
+    struct inbound *connection = request->connection;
+    enum direction direction = request->job.direction;
+    struct staging_account *account =
+        &connection->target->accounts[direction][connection->handshake.hello.express];
+    /* A connection that holds slots tries again whenever it frees one. */
+    struct staging_waiter *waiter =
+        connection->slots_held[direction] ? NULL : &connection->waiters[direction];
+    if (!slot_claim(&request->job.slot, gpu_staging(gpu_of(request), direction), account, waiter))
+        return false;
+    connection->slots_held[direction]++;
+    return true;
+}
+
+void inbound_advance_jobs(struct inbound *connection)
+{
+    if (connection->job_count) {
+        struct list finished;
+        list_init(&finished);
+        pthread_mutex_lock(&connection->lock);
+        list_move_all(&finished, &connection->finished);
+        pthread_mutex_unlock(&connection->lock);
+        if (connection->needs_slot && !list_empty(&finished))
+            actor_wake(&connection->actor);
+        for (struct request *request; (request = list_pop(&finished, struct request, queued));) {
+            connection->job_count--;
+            conclude(request);
+        }
+    }
+    list_for_each (request, &connection->unstaged, struct request, queued) {
+        if (!claim_slot(request))
+            break;
+        list_remove(&request->queued);
+        submit(request);
+    }
+}
+
+/* A refused WRITE is read all the same, and dropped. */
+static void begin_payload(struct inbound *connection, struct request *request)
+{
+    struct copy_job *job = &request->job;
+    struct layout *layout = &job->layout;
+    if (job->slot.pool) {
+        layout = &connection->in_layout;
+        layout_clear(layout);
+        layout_add_buffer(layout, slot_bytes(&job->slot), job->bytes, &job->error);
+    } else if (job->bytes) {
+        job->path = tcp_path(layout);
+    }
+    if (request->letter)
+        layout_add_buffer(layout, request->letter->message, request->frame.message_size,
+                          &job->error);
+    connection->in_payload =
+        (struct payload){.layout = job->error.status ? NULL : layout,
+                         .left = request->frame.data_size + request->frame.message_size};
+}
+
+static enum io_result receive_payload(struct inbound *connection)
+{
+    struct request *request = connection->receiving;
+    struct error *outcome = &request->job.error;
+    if (connection->needs_slot) {
+        if (!claim_slot(request))
+            return IO_BLOCKED;
+        connection->needs_slot = false;
+        begin_payload(connection, request);
+    }
+    enum io_result result = tcp_read_payload(connection->stream, &connection->in_payload);
+    if (result != IO_DONE)
+        return result;
+    connection->receiving = NULL;
+    if (!outcome->status && connection->in_payload.spoiled_by_sender)
+        fail(outcome, PLAIT_ERR_CANCELLED, "the sender gave the chunk up");
+    else if (!outcome->status && connection->in_payload.spoiled)
+        fail(outcome, PLAIT_ERR_STALE, "the region was closed or its grant revoked");
+    if (gpu_of(request))
+        submit(request);
+    else
+        conclude(request);
+    return IO_DONE;
+}
+
+static enum io_result violation(struct inbound *connection, const struct frame *frame,
+                                const char *what)
+{
+    fail(&connection->stream->error, PLAIT_ERR_PROTOCOL, "%s (frame %u, number %" PRIu64 ")", what,
+         frame->type, frame->number);
+    return IO_FAILED;
+}
+
+static enum io_result begin_transfer(struct request *request, struct reader *runs)
+{
+    struct inbound *connection = request->connection;
+    const struct frame *frame = &request->frame;
+    struct copy_job *job = &request->job;
+    bool writing = frame->type == FRAME_WRITE;
+    job->direction = writing ? TO_GPU : FROM_GPU;
+    job->bytes = frame->data_size;
+    job->more_follows = frame->flags & FRAME_MORE_FOLLOWS;
+    job->abandoned = writing ? NULL : &connection->evicted;
+    job->done = job_done;
+    if (runs_resolve(runs, frame, &connection->agent->registry, &job->layout, &job->error) ==
+        PLAIT_ERR_PROTOCOL) {
+        connection->stream->error = job->error;
+        request_free(request, true);
+        return IO_FAILED;
+    }
+    if (!writing) {
+        list_append(gpu_of(request) ? &connection->unstaged : &connection->answers,
+                    &request->queued);
+        return IO_DONE;
+    }
+    if (frame->flags & FRAME_NOTIFIES && !job->error.status)
+        inbox_reserve(&connection->agent->inbox, connection->handshake.initiator_name,
+                      frame->message_size, &request->letter, &job->error);
+    connection->receiving = request;
+    connection->needs_slot = gpu_of(request) != NULL;
+    if (!connection->needs_slot)
+        begin_payload(connection, request);
+    return IO_DONE;
+}
+
+static enum io_result take_receipt(struct inbound *connection, const struct frame *frame)
+{
+    list_for_each (request, &connection->lent, struct request, queued) {
+        if (request->frame.number == frame->number) {
+            list_remove(&request->queued);
+            request_free(request, true);
+            return IO_DONE;
+        }
+    }
+    return violation(connection, frame, "a receipt for nothing that was lent");
+}
+
+static enum io_result take_frame(struct inbound *connection)
+{
+    struct frame frame;
+    struct reader body;
+    enum io_result result = read_frame(connection->stream, &frame, &body);
+    if (result != IO_DONE)
+        return result;
+    if (frame.type == FRAME_RECEIPT)
+        return take_receipt(connection, &frame);
+    bool transfers = frame.type == FRAME_WRITE || frame.type == FRAME_READ;
+    if (frame.type > FRAME_FENCE ||
+        (frame.type == FRAME_FENCE && frame.data_size >= CHANNEL_PLACES) ||
+        (frame.type == FRAME_READ && !frame.data_size))
+        return violation(connection, &frame, "not a request");
+    if (transfers && frame.number != ++connection->last_number)
+        return violation(connection, &frame, "a request out of order");
+    if (connection->request_count == MAX_OPEN_REQUESTS)
+        return violation(connection, &frame, "too many requests at once");
+
+    struct request *request = malloc(sizeof *request);
+    if (!request) {
+        fail_no_memory(&connection->stream->error);
+        return IO_FAILED;
+    }
+    *request = (struct request){.connection = connection, .frame = frame};
+    layout_init(&request->job.layout);
+    connection->request_count++;
+    if (transfers)
+        return begin_transfer(request, &body);
+    list_prepend(&connection->answers, &request->queued);
+    return IO_DONE;
+}
+
+enum io_result inbound_receive(struct inbound *connection)
+{
+    uint64_t turn_ends = connection->stream->bytes_in + TCP_TURN_BYTES;
+    enum io_result result = IO_DONE;
+    while (result == IO_DONE && connection->stream->bytes_in < turn_ends)
+        result = connection->receiving ? receive_payload(connection) : take_frame(connection);
+    return result;
+}

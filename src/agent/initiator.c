@@ -1,0 +1,301 @@
+#include "agent/initiator.h"
+
+#include "agent/outbound.h"
+#include "agent/transfer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+_Static_assert((int)MAX_CHUNK_BYTES == (int)SLOT_BYTES, "a chunk fills a slot");
+_Static_assert(FRAME_HEADER_SIZE + MAX_FRAME_BODY <= TCP_MAX_MESSAGE, "a frame is one message");
+
+void initiator_release(struct initiator *initiator)
+{
+    if (!ref_drop(&initiator->references))
+        return;
+    agent_release(initiator->agent);
+    free(initiator);
+}
+
+static void copy_done(struct copy_job *job)
+{
+    struct chunk *chunk = container_of(job, struct staged_chunk, job)->chunk;
+    plait_transfer *transfer = transfer_of(chunk);
+    struct initiator *initiator = transfer->initiator;
+    transfer_note_paths(transfer, job->path, 0);
+    uint64_t now_ns = initiator_lock(initiator);
+    link_staged(&initiator->link, chunk, &job->error, now_ns);
+    initiator_unlock(initiator, now_ns);
+}
+
+static void dispose(struct chunk *chunk)
+{
+    struct staged_chunk *staged = chunk->staging;
+    if (staged) {
+        slot_release(&staged->job.slot, !chunk->abandoned);
+        layout_destroy(&staged->job.layout);
+    }
+    free(staged);
+    free(chunk);
+}
+
+/* Gives the transfer's next chunk the slot, and starts a WRITE's copy into it. */
+static void stage(struct initiator *initiator, plait_transfer *transfer, struct slot *slot,
+                  uint64_t now_ns)
+{
+    struct staged_chunk *staged = malloc(sizeof *staged);
+    struct chunk *chunk =
+        staged ? link_stage(&initiator->link, &transfer->core, staged, now_ns) : NULL;
+    if (!chunk) {
+        struct error error;
+        fail_no_memory(&error);
+        link_stop(&initiator->link, &transfer->core, &error, now_ns);
+        slot_release(slot, true);
+        free(staged);
+        return;
+    }
+    bool writing = transfer->core.op == OP_WRITE;
+    *staged = (struct staged_chunk){.chunk = chunk,
+                                    .job = {.direction = writing ? FROM_GPU : TO_GPU,
+                                            .slot = *slot,
+                                            .pieces = transfer->local,
+                                            .position = chunk->position,
+                                            .bytes = chunk->bytes,
+                                            .more_follows = chunk_has_followers(chunk),
+                                            .abandoned = &transfer->core.stopped,
+                                            .done = copy_done}};
+    layout_init(&staged->job.layout);
+    if (writing)
+        gpu_submit(transfer->gpu, &staged->job);
+}
+
+static bool stage_while_slots_last(struct initiator *initiator, enum operation op, bool express,
+                                   uint64_t now_ns)
+{
+    struct staging_account *account = &initiator->accounts[op][express];
+    bool any = false;
+    for (struct transfer *next; (next = link_next_to_stage(&initiator->link, op, express));
+         any = true) {
+        plait_transfer *transfer = container_of(next, plait_transfer, core);
+        struct staging *pool = gpu_staging(transfer->gpu, op == OP_WRITE ? FROM_GPU : TO_GPU);
+        struct slot slot;
+        /* A link that holds slots comes back here whenever it frees one. */
+        if (!slot_claim(&slot, pool, account,
+                        account->held ? NULL : &initiator->waiters[op][express]))
+            break;
+        stage(initiator, transfer, &slot, now_ns);
+    }
+    return any;
+}
+
+static const char *rail_name(const struct route *route, const struct address_text *remote)
+{
+    if (*route->device)
+        return route->device;
+    return route->same_host ? "lo" : remote->text;
+}
+
+static void report_rail(struct initiator *initiator, unsigned index)
+{
+    const struct route *route = &initiator->routes.at[index];
+    const struct rail *rail = &initiator->rails[index];
+    struct address_text remote = address_format(&route->remote);
+    bool down = rail->state == PLAIT_RAIL_DOWN;
+    log_line(&initiator->agent->logger, PLAIT_LOG_WARN, "rail %s to peer \"%s\" at %s is %s%s",
+             rail_name(route, &remote), initiator->peer_name, remote.text,
+             down ? "down: " : "up again", down ? rail->error.text : "");
+}
+
+/* What is left to do once the lock is free. */
+struct aftermath {
+    struct list ended, forgotten;
+    bool may_send;
+    struct outbound *sender;
+};
+
+static void act(struct initiator *initiator, const struct action *action, struct aftermath *after,
+                uint64_t now_ns)
+{
+    struct error error;
+    struct channel *channel = action->channel;
+    switch (action->type) {
+    case ACTION_OPEN:
+        if (channel->must_close || outbound_start(initiator, channel, &error))
+            link_closed(&initiator->link, channel, &error, now_ns);
+        break;
+    case ACTION_WAKE:
+        if (after->may_send && !after->sender && channel->express && list_empty(&channel->sent) &&
+            outbound_borrow(channel->connection))
+            after->sender = channel->connection;
+        else
+            outbound_wake(channel->connection);
+        break;
+    case ACTION_DISPOSE:
+        dispose(action->chunk);
+        break;
+    case ACTION_END:
+        transfer_end_locked(container_of(action->transfer, plait_transfer, core), now_ns);
+        list_append(&after->ended, &action->transfer->member);
+        break;
+    case ACTION_FORGET:
+        list_append(&after->forgotten, &action->transfer->queued);
+        break;
+    case ACTION_REPORT:
+        report_rail(initiator, action->rail);
+        break;
+    case ACTION_RETIME:
+        actor_wake(&initiator->timer);
+        break;
+    }
+}
+
+uint64_t initiator_lock(struct initiator *initiator)
+{
+    pthread_mutex_lock(&initiator->lock);
+    wakes_hold();
+    return clock_now_ns();
+}
+
+static void settle(struct initiator *initiator, bool may_send, uint64_t now_ns)
+{
+    struct aftermath after = {.may_send = may_send};
+    list_init(&after.ended);
+    list_init(&after.forgotten);
+    for (bool staged = !initiator->timer_gone; staged;) {
+        for (struct action action; link_next_action(&initiator->link, &action);)
+            act(initiator, &action, &after, now_ns);
+        staged = false;
+        for (unsigned i = 0; i < 2 * OP_COUNT; i++)
+            staged |= stage_while_slots_last(initiator, i % OP_COUNT, i < OP_COUNT, now_ns);
+    }
+    if (initiator->closing && !initiator->timer_gone && link_is_empty(&initiator->link))
+        actor_wake(&initiator->timer);
+    pthread_mutex_unlock(&initiator->lock);
+    wakes_release();
+
+    if (after.sender)
+        outbound_help(after.sender, false);
+    for (plait_transfer *ended; (ended = list_pop(&after.ended, plait_transfer, core.member));)
+        transfer_announce(ended);
+    for (plait_transfer *done; (done = list_pop(&after.forgotten, plait_transfer, core.queued));)
+        plait_transfer_release(done);
+}
+
+void initiator_unlock(struct initiator *initiator, uint64_t now_ns)
+{
+    settle(initiator, false, now_ns);
+}
+
+void initiator_unlock_and_send(struct initiator *initiator, uint64_t now_ns)
+{
+    settle(initiator, true, now_ns);
+}
+
+static void close_locked(struct initiator *initiator, plait_status status, const char *reason,
+                         uint64_t now_ns)
+{
+    struct error error;
+    fail(&error, status, "%s", reason);
+    if (!initiator->closing)
+        link_abort(&initiator->link, &error, now_ns);
+    initiator->closing = true;
+}
+
+void initiator_close(struct initiator *initiator, plait_status status, const char *reason)
+{
+    if (!initiator)
+        return;
+    uint64_t now_ns = initiator_lock(initiator);
+    close_locked(initiator, status, reason, now_ns);
+    initiator_unlock(initiator, now_ns);
+    initiator_release(initiator);
+}
+
+static void run_timer(struct actor *actor)
+{
+    struct initiator *initiator = container_of(actor, struct initiator, timer);
+    uint64_t now_ns = initiator_lock(initiator);
+    bool gone = initiator->closing && link_is_empty(&initiator->link);
+    if (gone) {
+        for (unsigned i = 0; i < 2 * OP_COUNT; i++)
+            staging_stop_waiting(&initiator->waiters[i % OP_COUNT][i < OP_COUNT]);
+        actor_remove(actor);
+        initiator->timer_gone = true;
+    } else if (actor_must_stop(actor)) {
+        close_locked(initiator, PLAIT_ERR_CANCELLED, "the agent was destroyed", now_ns);
+    } else {
+        if (now_ns >= initiator->link.tick_due_ns)
+            link_tick(&initiator->link, now_ns);
+        actor_alarm(actor, initiator->link.tick_due_ns);
+    }
+    initiator_unlock(initiator, now_ns);
+    if (gone)
+        initiator_release(initiator);
+}
+
+static void init_link(struct initiator *initiator)
+{
+    const struct settings *settings = &initiator->agent->settings;
+    struct link_config config = {.channels = (unsigned)settings->channels,
+                                 .workers = initiator->agent->loop_count - 1,
+                                 .window_bytes = settings->window_bytes,
+                                 .round_robin = settings->round_robin != 0,
+                                 .connect_timeout_ns = settings->connect_timeout_ns,
+                                 .peer_timeout_ns = settings->peer_timeout_ns,
+                                 .idle_timeout_ns = settings->idle_timeout_ns};
+    link_init(&initiator->link, &config, initiator->rails, initiator->routes.count, clock_now_ns());
+    for (unsigned i = 0; i < initiator->routes.count; i++)
+        initiator->rails[i].spare = initiator->routes.at[i].spare;
+    for (unsigned i = 0; i < 2 * OP_COUNT; i++)
+        initiator->waiters[i % OP_COUNT][i < OP_COUNT].actor = &initiator->timer;
+}
+
+plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
+                             const struct address *dialled, struct initiator **initiator,
+                             struct error *error)
+{
+    struct routes routes;
+    if (routes_plan(&routes, &agent->host, &peer->endpoints, dialled, error))
+        return fail(error, error->status, "peer \"%.64s\": %s", peer->name, error->text);
+    struct initiator *made = calloc(1, sizeof *made + routes.count * sizeof *made->rails);
+    if (!made)
+        return fail_no_memory(error);
+    made->references = 2; /* the caller's and the timer's */
+    made->agent = agent;
+    made->peer = peer->identity;
+    made->routes = routes;
+    memcpy(made->peer_name, peer->name, sizeof made->peer_name);
+    pthread_mutex_init(&made->lock, NULL);
+    init_link(made);
+    if (random_fill(&made->link_id, ID_SIZE, error) ||
+        loop_add(&agent->loops[0], &made->timer, run_timer, -1, error)) {
+        free(made);
+        return error->status;
+    }
+    ref_take(&agent->references);
+    *initiator = made;
+    return PLAIT_OK;
+}
+
+plait_status initiator_describe_rail(struct initiator *initiator, size_t index,
+                                     plait_rail_info *info, struct error *error)
+{
+    if (index >= initiator->routes.count)
+        return fail(error, PLAIT_ERR_NOT_FOUND, "the peer has %u rails", initiator->routes.count);
+    const struct route *route = &initiator->routes.at[index];
+    const struct rail *rail = &initiator->rails[index];
+    struct address_text remote = address_format(&route->remote);
+    snprintf(info->name, sizeof info->name, "%s", rail_name(route, &remote));
+    snprintf(info->remote_address, sizeof info->remote_address, "%s", remote.text);
+    pthread_mutex_lock(&initiator->lock);
+    info->state = rail->state;
+    info->spare = rail->spare;
+    info->verified = rail->verified;
+    info->bytes = rail->bytes;
+    info->failures = rail->failures;
+    info->resent_bytes = rail->resent_bytes;
+    list_for_each (channel, &initiator->link.channels, struct channel, member)
+        info->channels += channel->rail == index && channel->state == CHANNEL_OPEN;
+    pthread_mutex_unlock(&initiator->lock);
+    return PLAIT_OK;
+}

@@ -1,0 +1,49 @@
+/* Drives one link: it holds the engine's lock, gives it the time, and carries out its actions with
+ * real connections and GPUs. */
+#ifndef PLAIT_AGENT_INITIATOR_H
+#define PLAIT_AGENT_INITIATOR_H
+
+#include "agent/agent.h"
+#include "link/link.h"
+
+struct initiator {
+    atomic_size_t references;
+    plait_agent *agent;
+    char peer_name[PLAIT_MAX_NAME + 1];
+    struct identity peer;
+    struct id link_id;
+    struct routes routes;
+
+    /* Taken after a connection's lock, and before those of staging and the GPU. */
+    pthread_mutex_t lock;
+    struct link link;
+    struct actor timer;
+    bool closing, timer_gone;
+    struct staging_account accounts[OP_COUNT][2]; /* by operation, then express */
+    struct staging_waiter waiters[OP_COUNT][2];
+    struct rail rails[];
+};
+
+/* The slot behind `chunk->staging`. */
+struct staged_chunk {
+    struct copy_job job;
+    struct chunk *chunk;
+};
+
+plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
+                             const struct address *dialled, struct initiator **initiator,
+                             struct error *error);
+/* Ends its transfers and channels, and drops the caller's reference. Harmless on NULL. */
+void initiator_close(struct initiator *initiator, plait_status status, const char *reason);
+void initiator_release(struct initiator *initiator);
+
+/* Every event for the link goes between these two. Locking returns the time. */
+uint64_t initiator_lock(struct initiator *initiator);
+void initiator_unlock(struct initiator *initiator, uint64_t now_ns);
+/* The same, but a quiet express channel sends on this thread, which saves waking its own. */
+void initiator_unlock_and_send(struct initiator *initiator, uint64_t now_ns);
+
+plait_status initiator_describe_rail(struct initiator *initiator, size_t index,
+                                     plait_rail_info *info, struct error *error);
+
+#endif

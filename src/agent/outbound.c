@@ -1,0 +1,211 @@
+/* An outbound connection's life: connect, shake hands, pump, close. */
+#include "agent/outbound.h"
+
+#include <stdlib.h>
+
+static const struct route *route_of(const struct outbound *connection)
+{
+    return &connection->initiator->routes.at[connection->channel->rail];
+}
+
+static plait_status say_hello(struct outbound *connection, struct error *error)
+{
+    const struct initiator *initiator = connection->initiator;
+    const struct channel *channel = connection->channel;
+    struct handshake *handshake = &connection->handshake;
+    handshake->hello = (struct hello){.target = initiator->peer.incarnation,
+                                      .initiator = initiator->agent->identity.incarnation,
+                                      .link = initiator->link_id,
+                                      .generation = channel->generation,
+                                      .channel_id = channel->id,
+                                      .place = channel->place,
+                                      .express = channel->express};
+    memcpy(handshake->initiator_name, initiator->agent->name, sizeof handshake->initiator_name);
+    int fd = -1;
+    if (random_fill(&handshake->hello.nonce, ID_SIZE, error) ||
+        tcp_connect(route_of(connection), &fd, &connection->bound, error))
+        return error->status;
+    tcp_reset_on_close(fd);
+    connection->stream = tcp_stream_new(fd);
+    if (!connection->stream)
+        return fail_no_memory(error);
+    if (channel->express)
+        connection->stream->read_ahead = TCP_BATCH_BYTES;
+    struct writer out = tcp_message(connection->stream);
+    hello_write(&out, &handshake->hello);
+    tcp_queue(connection->stream, &out);
+    return actor_watch(&connection->actor, fd, error);
+}
+
+static plait_status take_challenge(struct outbound *connection, struct reader *in,
+                                   struct error *error)
+{
+    const struct id *token = &connection->initiator->peer.token;
+    struct writer out = tcp_message(connection->stream);
+    if (challenge_read(in, &connection->handshake, token, error) ||
+        proof_write(&out, &connection->handshake, token, error))
+        return error->status;
+    tcp_queue(connection->stream, &out);
+    return PLAIT_OK;
+}
+
+static plait_status take_welcome(struct outbound *connection, struct reader *in,
+                                 struct error *error)
+{
+    struct welcome welcome;
+    if (welcome_read(in, &welcome, error))
+        return error->status;
+    struct address local = tcp_local_address(connection->stream->fd);
+    bool relayed =
+        !address_same_ip(&local, &welcome.seen_from) || local.port != welcome.seen_from.port;
+    bool verified = !relayed && (route_of(connection)->same_host ||
+                                 (connection->bound && welcome.through_own_nic));
+    struct initiator *initiator = connection->initiator;
+    uint64_t now_ns = initiator_lock(initiator);
+    link_opened(&initiator->link, connection->channel, welcome.record_id, verified, now_ns);
+    initiator_unlock(initiator, now_ns);
+    return PLAIT_OK;
+}
+
+static enum io_result shake_hands(struct outbound *connection)
+{
+    struct tcp_stream *stream = connection->stream;
+    struct error *error = &connection->error;
+    struct reader in;
+    enum io_result result = tcp_flush(stream);
+    if (result != IO_DONE)
+        return result;
+    if (connection->phase == OUTBOUND_AWAIT_GREETING) {
+        if ((result = tcp_peek(stream, GREETING_SIZE, &in)) == IO_DONE)
+            greeting_read(&in, LINK_MAGIC, LINK_VERSION, error);
+    } else if (connection->phase == OUTBOUND_AWAIT_CHALLENGE) {
+        if ((result = tcp_read(stream, CHALLENGE_SIZE, &in)) == IO_DONE)
+            take_challenge(connection, &in, error);
+    } else if ((result = tcp_read(stream, WELCOME_SIZE, &in)) == IO_DONE) {
+        take_welcome(connection, &in, error);
+    }
+    if (error->status)
+        return IO_FAILED;
+    connection->phase += result == IO_DONE;
+    return result;
+}
+
+/* After a failure `error` is set; it never closes the connection itself. */
+static void pump(struct outbound *connection, bool read)
+{
+    struct tcp_stream *stream = connection->stream;
+    uint64_t heard_before = stream->bytes_in;
+    enum io_result received = IO_DONE;
+    enum io_result sent = IO_DONE;
+    bool more = false;
+    while (connection->phase != OUTBOUND_OPEN && received == IO_DONE)
+        received = shake_hands(connection);
+    if (received == IO_DONE) {
+        received = read ? outbound_receive(connection) : IO_BLOCKED;
+        if (stream->bytes_in != heard_before)
+            connection->channel->heard_ns = clock_now_ns();
+        if (received != IO_FAILED && !stream->error.status)
+            sent = outbound_send(connection, &more);
+    } else if (stream->bytes_in != heard_before) {
+        connection->channel->heard_ns = clock_now_ns();
+    }
+    /* A peer that has gone may have answered first, so a failed send reads on to the end. */
+    if (sent == IO_FAILED)
+        stream->readable = stream->hung_up = true;
+    if (received == IO_FAILED && !connection->error.status)
+        connection->error = stream->error;
+    if (more || received == IO_DONE || sent == IO_FAILED)
+        actor_wake(&connection->actor);
+}
+
+static void close_connection(struct outbound *connection)
+{
+    struct initiator *initiator = connection->initiator;
+    const struct route *route = route_of(connection);
+    struct error *error = &connection->error;
+    actor_watch(&connection->actor, -1, error);
+    tcp_stream_free(connection->stream);
+    if (error->status) {
+        fail(error, error->status, "%s%s%s: %s", address_format(&route->remote).text,
+             *route->device ? " through " : "", route->device, error->text);
+        log_line(&initiator->agent->logger, PLAIT_LOG_DEBUG, "peer \"%s\" at %s",
+                 initiator->peer_name, error->text);
+    }
+    uint64_t now_ns = initiator_lock(initiator);
+    link_closed(&initiator->link, connection->channel, error, now_ns);
+    initiator_unlock(initiator, now_ns);
+    pthread_mutex_unlock(&connection->lock);
+
+    actor_remove(&connection->actor);
+    layout_destroy(&connection->out_layout);
+    layout_destroy(&connection->in_layout);
+    free(connection);
+    initiator_release(initiator);
+}
+
+static void run_outbound(struct actor *actor)
+{
+    struct outbound *connection = container_of(actor, struct outbound, actor);
+    struct channel *channel = connection->channel;
+    pthread_mutex_lock(&connection->lock);
+    if (channel->must_let_go) {
+        uint64_t now_ns = initiator_lock(connection->initiator);
+        link_let_go(&connection->initiator->link, channel);
+        initiator_unlock(connection->initiator, now_ns);
+    }
+    if (connection->phase == OUTBOUND_NEW && !channel->must_close &&
+        !say_hello(connection, &connection->error))
+        connection->phase++;
+    if (!channel->must_close && !connection->error.status) {
+        tcp_take_events(connection->stream, &actor->events);
+        pump(connection, true);
+    }
+    if (channel->must_close || connection->error.status)
+        close_connection(connection);
+    else
+        pthread_mutex_unlock(&connection->lock);
+}
+
+plait_status outbound_start(struct initiator *initiator, struct channel *channel,
+                            struct error *error)
+{
+    struct outbound *connection = calloc(1, sizeof *connection);
+    if (!connection)
+        return fail_no_memory(error);
+    connection->initiator = initiator;
+    connection->channel = channel;
+    pthread_mutex_init(&connection->lock, NULL);
+    layout_init(&connection->out_layout);
+    layout_init(&connection->in_layout);
+    if (loop_add(agent_choose_loop(initiator->agent, channel->express), &connection->actor,
+                 run_outbound, -1, error)) {
+        free(connection);
+        return error->status;
+    }
+    ref_take(&initiator->references);
+    channel->connection = connection;
+    return PLAIT_OK;
+}
+
+void outbound_wake(struct outbound *connection)
+{
+    actor_wake(&connection->actor);
+}
+
+bool outbound_borrow(struct outbound *connection)
+{
+    const struct channel *channel = connection->channel;
+    return channel->state == CHANNEL_OPEN && !channel->must_let_go &&
+           pthread_mutex_trylock(&connection->lock) == 0;
+}
+
+void outbound_help(struct outbound *connection, bool read)
+{
+    if (!connection->error.status) {
+        connection->stream->readable |= read;
+        pump(connection, read);
+    }
+    if (connection->error.status)
+        actor_wake(&connection->actor);
+    pthread_mutex_unlock(&connection->lock);
+}

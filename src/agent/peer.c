@@ -1,0 +1,333 @@
+/* What an agent knows of a peer: its metadata, its regions and the link to it. */
+#include "agent/peer.h"
+
+#include "base/fork.h"
+#include "base/options.h"
+#include "control/fetch.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_ADDRESSES_PER_NAME = 8
+};
+
+static plait_status lock_valid(plait_peer *peer, struct error *error)
+{
+    if (fork_check(peer->agent->fork_epoch, error))
+        return error->status;
+    pthread_mutex_lock(&peer->lock);
+    if (peer->initiator)
+        return PLAIT_OK;
+    fail(error, PLAIT_ERR_STALE, "peer \"%s\" was invalidated; refresh or update it",
+         peer->name->text);
+    pthread_mutex_unlock(&peer->lock);
+    return PLAIT_ERR_STALE;
+}
+
+plait_status peer_find_link(plait_peer *peer, const plait_pieces *remote,
+                            struct initiator **initiator, struct error *error)
+{
+    if (lock_valid(peer, error))
+        return error->status;
+    const plait_region *region = remote ? remote->sample : NULL;
+    plait_status status = PLAIT_OK;
+    if (region && region->owner.serial != peer->serial)
+        status = fail(error, PLAIT_ERR_INVALID,
+                      "the remote pieces are not in regions of peer \"%s\"", peer->name->text);
+    else if (region && region->owner.view != peer->view)
+        status = fail(error, PLAIT_ERR_STALE,
+                      "the remote regions are from before peer \"%s\" restarted or was invalidated",
+                      peer->name->text);
+    else
+        ref_take(&(*initiator = peer->initiator)->references);
+    pthread_mutex_unlock(&peer->lock);
+    return status;
+}
+
+static plait_status note_name(plait_peer *peer, const char *name, struct error *error)
+{
+    if (peer->name && strcmp(peer->name->text, name) == 0)
+        return PLAIT_OK;
+    struct peer_name *noted = malloc(sizeof *noted + strlen(name) + 1);
+    if (!noted)
+        return fail_no_memory(error);
+    noted->earlier = peer->name;
+    memcpy(noted->text, name, strlen(name) + 1);
+    peer->name = noted;
+    return PLAIT_OK;
+}
+
+static plait_status adopt_locked(plait_peer *peer, const struct metadata *metadata,
+                                 const struct address *dialled, struct error *error)
+{
+    if (!metadata->has_contact)
+        return fail(error, PLAIT_ERR_INVALID,
+                    "these bytes are an exported region or grant; use plait_peer_import()");
+    if (peer->initiator &&
+        id_equal(&metadata->identity.incarnation, &peer->metadata->identity.incarnation))
+        return PLAIT_OK;
+    struct initiator *initiator = NULL;
+    if (note_name(peer, metadata->name, error) ||
+        initiator_start(peer->agent, metadata, dialled, &initiator, error))
+        return error->status;
+    initiator_close(peer->initiator, PLAIT_ERR_STALE, "the peer restarted");
+    peer->initiator = initiator;
+    peer->view = next_serial();
+    return PLAIT_OK;
+}
+
+/* Takes `metadata`. */
+static plait_status adopt(plait_peer *peer, struct metadata *metadata,
+                          const struct address *dialled, struct error *error)
+{
+    struct metadata *unwanted = metadata;
+    plait_status status = agent_enter(peer->agent, error);
+    if (!status) {
+        pthread_mutex_lock(&peer->lock);
+        status = adopt_locked(peer, metadata, dialled, error);
+        if (!status) {
+            unwanted = peer->metadata;
+            peer->metadata = metadata;
+        }
+        pthread_mutex_unlock(&peer->lock);
+        agent_leave(peer->agent);
+    }
+    metadata_free(unwanted);
+    return status;
+}
+
+plait_status plait_peer_update(plait_peer *peer, const void *bytes, size_t size)
+{
+    REQUIRE(peer && bytes);
+    struct metadata *metadata = NULL;
+    if (metadata_decode(bytes, size, &metadata, last_error()))
+        return last_error()->status;
+    return adopt(peer, metadata, NULL, last_error());
+}
+
+static plait_status plan_by_address(const plait_peer *peer, struct fetch_plan *plan,
+                                    struct error *error)
+{
+    struct address addresses[MAX_ADDRESSES_PER_NAME];
+    size_t count = COUNT_OF(addresses);
+    if (address_resolve(peer->address, DEFAULT_PORT, addresses, &count, error))
+        return error->status;
+    if (!addresses[0].port)
+        return fail(error, PLAIT_ERR_INVALID, "\"%.100s\" needs the port that the peer reports",
+                    peer->address);
+    for (size_t i = 0; i < count; i++)
+        plan->routes.at[plan->routes.count++].remote =
+            address_is_any(&addresses[i]) ? address_loopback(true, addresses[i].port)
+                                          : addresses[i];
+    const char *secret = peer->agent->settings.secret;
+    plan->key =
+        (struct fetch_key){*secret ? FETCH_KEY_SECRET : FETCH_KEY_NONE, secret, strlen(secret)};
+    return PLAIT_OK;
+}
+
+static plait_status plan_by_token(plait_peer *peer, struct fetch_plan *plan, struct id *token,
+                                  struct error *error)
+{
+    pthread_mutex_lock(&peer->lock);
+    *token = peer->metadata->identity.token;
+    plait_status status =
+        routes_plan(&plan->routes, &peer->agent->host, &peer->metadata->endpoints, NULL, error);
+    pthread_mutex_unlock(&peer->lock);
+    plan->key = (struct fetch_key){FETCH_KEY_TOKEN, token, sizeof *token};
+    return status;
+}
+
+plait_status plait_peer_refresh(plait_peer *peer, int64_t timeout_ms)
+{
+    REQUIRE(peer);
+    REQUIRE(timeout_ms != 0);
+    struct error *error = last_error();
+    struct fetch_plan plan = {.deadline_ns = deadline_after_ms(clock_now_ns(), timeout_ms),
+                              .patience_ns = peer->agent->settings.connect_timeout_ns};
+    struct id token;
+    struct metadata *metadata = NULL;
+    unsigned route = 0;
+    struct error cause;
+    if (fork_check(peer->agent->fork_epoch, &cause) ||
+        (peer->address ? plan_by_address(peer, &plan, &cause)
+                       : plan_by_token(peer, &plan, &token, &cause)) ||
+        fetch_metadata(&plan, &metadata, &route, &cause))
+        return (*error = cause).status;
+    return adopt(peer, metadata, peer->address ? &plan.routes.at[route].remote : NULL, error);
+}
+
+static plait_status make_peer(plait_agent *agent, plait_peer **peer, struct error *error)
+{
+    if (fork_check(agent->fork_epoch, error))
+        return error->status;
+    *peer = calloc(1, sizeof **peer);
+    if (!*peer)
+        return fail_no_memory(error);
+    ref_take(&agent->references);
+    (*peer)->agent = agent;
+    (*peer)->serial = next_serial();
+    pthread_mutex_init(&(*peer)->lock, NULL);
+    return PLAIT_OK;
+}
+
+static plait_status keep_or_close(plait_status status, plait_peer *made, plait_peer **peer)
+{
+    if (status)
+        plait_peer_close(made);
+    else
+        *peer = made;
+    return status;
+}
+
+plait_status plait_connect(plait_agent *agent, const char *address, int64_t timeout_ms,
+                           plait_peer **peer)
+{
+    REQUIRE(agent && address && peer);
+    REQUIRE(timeout_ms != 0);
+    plait_peer *made = NULL;
+    if (make_peer(agent, &made, last_error()))
+        return last_error()->status;
+    made->address = strdup(address);
+    return keep_or_close(made->address ? plait_peer_refresh(made, timeout_ms)
+                                       : fail_no_memory(last_error()),
+                         made, peer);
+}
+
+plait_status plait_connect_metadata(plait_agent *agent, const void *bytes, size_t size,
+                                    plait_peer **peer)
+{
+    REQUIRE(agent && bytes && peer);
+    plait_peer *made = NULL;
+    if (make_peer(agent, &made, last_error()))
+        return last_error()->status;
+    return keep_or_close(plait_peer_update(made, bytes, size), made, peer);
+}
+
+static void drop_link(plait_peer *peer, plait_status status, const char *reason)
+{
+    pthread_mutex_lock(&peer->lock);
+    initiator_close(peer->initiator, status, reason);
+    peer->initiator = NULL;
+    pthread_mutex_unlock(&peer->lock);
+}
+
+void plait_peer_invalidate(plait_peer *peer)
+{
+    if (peer && peer->agent->fork_epoch == fork_epoch())
+        drop_link(peer, PLAIT_ERR_STALE, "the peer was invalidated");
+}
+
+void plait_peer_close(plait_peer *peer)
+{
+    if (!peer || peer->agent->fork_epoch != fork_epoch())
+        return;
+    drop_link(peer, PLAIT_ERR_CANCELLED, "the peer was closed");
+    for (struct peer_name *name; (name = peer->name); free(name))
+        peer->name = name->earlier;
+    metadata_free(peer->metadata);
+    agent_release(peer->agent);
+    free(peer->address);
+    free(peer);
+}
+
+const char *plait_peer_name(plait_peer *peer)
+{
+    if (!peer || peer->agent->fork_epoch != fork_epoch())
+        return "";
+    pthread_mutex_lock(&peer->lock);
+    const char *name = peer->name->text;
+    pthread_mutex_unlock(&peer->lock);
+    return name;
+}
+
+static plait_status make_handle(const plait_peer *peer, const struct region_facts *facts,
+                                plait_region **region, struct error *error)
+{
+    plait_region *made = region_new(facts, (struct region_owner){peer->serial, peer->view});
+    if (!made)
+        return fail_no_memory(error);
+    *region = made;
+    return PLAIT_OK;
+}
+
+plait_status plait_peer_region(plait_peer *peer, const char *name, plait_region **region)
+{
+    REQUIRE(peer && name && region);
+    struct error *error = last_error();
+    if (lock_valid(peer, error))
+        return error->status;
+    const struct region_facts *facts = metadata_find_region(peer->metadata, name);
+    plait_status status =
+        facts ? make_handle(peer, facts, region, error)
+              : fail(error, PLAIT_ERR_NOT_FOUND,
+                     "peer \"%.64s\" has no region \"%.64s\"; refresh it if the region is new",
+                     peer->name->text, name);
+    pthread_mutex_unlock(&peer->lock);
+    return status;
+}
+
+plait_status plait_peer_region_at(plait_peer *peer, size_t index, plait_region **region)
+{
+    REQUIRE(peer && region);
+    struct error *error = last_error();
+    if (lock_valid(peer, error))
+        return error->status;
+    size_t count = peer->metadata->region_count;
+    plait_status status = index < count
+                              ? make_handle(peer, &peer->metadata->regions[index], region, error)
+                              : fail(error, PLAIT_ERR_NOT_FOUND, "peer \"%.64s\" has %zu regions",
+                                     peer->name->text, count);
+    pthread_mutex_unlock(&peer->lock);
+    return status;
+}
+
+static plait_status import_locked(plait_peer *peer, const struct metadata *exported,
+                                  plait_region **regions, size_t *count, struct error *error)
+{
+    if (!id_equal(&exported->identity.incarnation, &peer->metadata->identity.incarnation))
+        return fail(error, PLAIT_ERR_STALE,
+                    "these regions are of agent \"%.64s\", which is not this run of peer \"%.64s\"",
+                    exported->name, peer->name->text);
+    size_t room = *count;
+    *count = exported->region_count;
+    if (room < *count)
+        return fail(error, PLAIT_ERR_LIMIT, "there is room for %zu of %zu regions", room, *count);
+    for (size_t i = 0; i < *count; i++) {
+        if (make_handle(peer, &exported->regions[i], &regions[i], error)) {
+            while (i)
+                region_release(regions[--i]);
+            return error->status;
+        }
+    }
+    return PLAIT_OK;
+}
+
+plait_status plait_peer_import(plait_peer *peer, const void *bytes, size_t size,
+                               plait_region **regions, size_t *count)
+{
+    REQUIRE(peer && bytes && count);
+    REQUIRE(regions || !*count);
+    struct error *error = last_error();
+    struct metadata *exported = NULL;
+    if (metadata_decode(bytes, size, &exported, error))
+        return error->status;
+    plait_status status = lock_valid(peer, error);
+    if (!status) {
+        status = import_locked(peer, exported, regions, count, error);
+        pthread_mutex_unlock(&peer->lock);
+    }
+    metadata_free(exported);
+    return status;
+}
+
+plait_status plait_peer_rail(plait_peer *peer, size_t index, plait_rail_info *info)
+{
+    REQUIRE(peer && info);
+    struct error *error = last_error();
+    if (lock_valid(peer, error))
+        return error->status;
+    plait_rail_info ours = {0};
+    plait_status status = initiator_describe_rail(peer->initiator, index, &ours, error);
+    pthread_mutex_unlock(&peer->lock);
+    return status ? status : info_write(info, &ours, sizeof ours, error);
+}

@@ -1,0 +1,188 @@
+/* Registering memory, and granting access to it. */
+#include "agent/agent.h"
+
+#include "base/fork.h"
+#include "base/options.h"
+#include "memory/host/mapping.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+struct plait_grant {
+    plait_agent *agent;
+    size_t count;
+    plait_region *aliases[];
+};
+
+static plait_status check_request(void *address, uint64_t size, const plait_region_options *options,
+                                  struct error *error)
+{
+    if (!address || !size || size > UINT64_MAX - (uintptr_t)address)
+        return fail(error, PLAIT_ERR_INVALID, "cannot register %" PRIu64 " bytes at %p", size,
+                    address);
+    if ((unsigned)options->memory > PLAIT_MEMORY_CUDA ||
+        (unsigned)options->access > PLAIT_ACCESS_NONE)
+        return fail(error, PLAIT_ERR_INVALID, "unknown kind of memory or of access");
+    if (options->name && strlen(options->name) > PLAIT_MAX_NAME)
+        return fail(error, PLAIT_ERR_LIMIT, "a region's name is at most %d bytes", PLAIT_MAX_NAME);
+    return PLAIT_OK;
+}
+
+static plait_status check_access(const plait_region *region, plait_access access,
+                                 struct error *error)
+{
+    if (region->read_only && (access == PLAIT_ACCESS_READ_WRITE || access == PLAIT_ACCESS_WRITE))
+        return fail(error, PLAIT_ERR_ACCESS,
+                    "the memory is mapped read-only, so peers can only be given PLAIT_ACCESS_READ");
+    return PLAIT_OK;
+}
+
+static plait_status adopt(plait_agent *agent, plait_region *region, void *address,
+                          plait_memory memory, struct error *error)
+{
+    if (memory == PLAIT_MEMORY_CUDA)
+        return gpus_adopt_memory(&agent->gpus, address, region->facts.size, &region->gpu,
+                                 &region->facts.device, error);
+    bool writable = false;
+    if (host_check_range(address, region->facts.size, &writable, error)) {
+        if (is_gpu_memory(address))
+            fail(error, PLAIT_ERR_INVALID,
+                 "%p is GPU memory, not host memory; register it as PLAIT_MEMORY_CUDA", address);
+        return error->status;
+    }
+    region->read_only = !writable;
+    return check_access(region, region->facts.access, error);
+}
+
+plait_status plait_register(plait_agent *agent, void *address, uint64_t size,
+                            const plait_region_options *given, plait_region **region)
+{
+    REQUIRE(agent && region);
+    struct error *error = last_error();
+    plait_region_options options;
+    if (options_read(&options, sizeof options, given, error) ||
+        check_request(address, size, &options, error) || agent_enter(agent, error))
+        return error->status;
+    struct region_facts facts = {.address = (uintptr_t)address,
+                                 .size = size,
+                                 .device = DEVICE_HOST,
+                                 .access = options.access,
+                                 .name = options.name ? options.name : ""};
+    plait_region *made = region_new(&facts, (struct region_owner){.serial = agent->serial});
+    plait_status status =
+        made ? adopt(agent, made, address, options.memory, error) : fail_no_memory(error);
+    if (!status)
+        status = registry_add(&agent->registry, made, NULL, error);
+    if (status) {
+        region_release(made);
+    } else {
+        ref_take(&agent->references);
+        made->agent = agent;
+        *region = made;
+    }
+    agent_leave(agent);
+    return status;
+}
+
+void plait_region_close(plait_region *region)
+{
+    if (!region || region->fork_epoch != fork_epoch())
+        return;
+    if (region->agent) {
+        registry_remove(&region->agent->registry, region);
+        agent_release(region->agent);
+    }
+    region_release(region);
+}
+
+plait_status plait_region_describe(const plait_region *region, plait_region_info *info)
+{
+    REQUIRE(region && info);
+    const struct region_facts *facts = &region->facts;
+    plait_region_info ours = {.name = facts->name,
+                              .address = facts->address,
+                              .size = facts->size,
+                              .memory = facts->device == DEVICE_HOST ? PLAIT_MEMORY_HOST
+                                                                     : PLAIT_MEMORY_CUDA,
+                              .device = facts->device,
+                              .access = facts->access,
+                              .remote = region_is_remote(region)};
+    return info_write(info, &ours, sizeof ours, last_error());
+}
+
+static plait_status check_local(const plait_region *region, struct error *error)
+{
+    if (!region || region_is_remote(region))
+        return fail(error, PLAIT_ERR_INVALID, "only a local region can be exported or granted");
+    return fork_check(region->fork_epoch, error);
+}
+
+plait_status plait_region_export(plait_region *region, void **bytes, size_t *size)
+{
+    REQUIRE(bytes && size);
+    if (check_local(region, last_error()))
+        return last_error()->status;
+    return agent_export(region->agent, &region, 1, bytes, size, last_error());
+}
+
+static plait_status add_alias(plait_grant *grant, plait_region *region, plait_access access,
+                              struct error *error)
+{
+    if (check_local(region, error) || check_access(region, access, error))
+        return error->status;
+    if (region->agent != grant->agent)
+        return fail(error, PLAIT_ERR_INVALID, "a grant cannot mix regions of different agents");
+    plait_region *alias = region_new(&region->facts, region->owner);
+    if (!alias)
+        return fail_no_memory(error);
+    alias->facts.access = access;
+    alias->gpu = region->gpu;
+    grant->aliases[grant->count++] = alias;
+    return registry_add(&grant->agent->registry, alias, region, error);
+}
+
+plait_status plait_grant_create(plait_region *const *regions, size_t count, plait_access access,
+                                plait_grant **grant)
+{
+    REQUIRE(regions && count && grant);
+    struct error *error = last_error();
+    if (count > MAX_REGIONS)
+        return fail(error, PLAIT_ERR_LIMIT, "a grant covers at most %d regions", MAX_REGIONS);
+    if ((unsigned)access >= PLAIT_ACCESS_NONE)
+        return fail(error, PLAIT_ERR_INVALID, "a grant must allow reading, writing or both");
+    if (check_local(regions[0], error))
+        return error->status;
+    plait_grant *made = calloc(1, sizeof *made + count * sizeof(plait_region *));
+    if (!made)
+        return fail_no_memory(error);
+    made->agent = regions[0]->agent;
+    ref_take(&made->agent->references);
+    for (size_t i = 0; i < count; i++) {
+        if (add_alias(made, regions[i], access, error)) {
+            plait_grant_revoke(made);
+            return error->status;
+        }
+    }
+    *grant = made;
+    return PLAIT_OK;
+}
+
+plait_status plait_grant_export(plait_grant *grant, void **bytes, size_t *size)
+{
+    REQUIRE(grant && bytes && size);
+    if (fork_check(grant->agent->fork_epoch, last_error()))
+        return last_error()->status;
+    return agent_export(grant->agent, grant->aliases, grant->count, bytes, size, last_error());
+}
+
+void plait_grant_revoke(plait_grant *grant)
+{
+    if (!grant || grant->agent->fork_epoch != fork_epoch())
+        return;
+    for (size_t i = 0; i < grant->count; i++) {
+        registry_remove(&grant->agent->registry, grant->aliases[i]);
+        region_release(grant->aliases[i]);
+    }
+    agent_release(grant->agent);
+    free(grant);
+}

@@ -1,0 +1,21 @@
+/* Keeps a fork harmless. A child that kept our sockets open would hide the parent's death from its
+ * peers, so the child closes every descriptor listed here, and its inherited handles fail. */
+#ifndef PLAIT_BASE_FORK_H
+#define PLAIT_BASE_FORK_H
+
+#include "base/error.h"
+
+/* Handles record this when they are made. It changes in the child of a fork. */
+unsigned fork_epoch(void);
+plait_status fork_check(unsigned epoch, struct error *error);
+
+/* Evaluates a call that returns a new descriptor or -1, and lists it before any fork can copy it.
+ * The call must not block. */
+#define DESCRIPTOR_OPEN(call) (descriptor_begin(), descriptor_finish(call))
+void descriptor_begin(void);
+int descriptor_finish(int fd);
+bool descriptor_open_pipe(int ends[2]);
+/* Closes `*fd` unless it is -1, and sets it to -1. */
+void descriptor_close(int *fd);
+
+#endif

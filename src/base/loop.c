@@ -1,0 +1,212 @@
+#include "base/loop.h"
+
+#include "base/clock.h"
+#include "base/fork.h"
+#include "base/thread.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+enum {
+    EVENT_BATCH = 64,
+    MAX_HELD_WAKES = 16
+};
+
+static _Thread_local struct {
+    unsigned depth, count;
+    struct loop *loops[MAX_HELD_WAKES];
+} held;
+
+/* Under the lock, so that the descriptor cannot be closed meanwhile. */
+static void rouse_locked(struct loop *loop)
+{
+    if (loop->asleep)
+        eventfd_write(loop->wake_fd, 1);
+    loop->asleep = false;
+}
+
+static void enqueue_locked(struct actor *actor)
+{
+    if (!list_linked(&actor->queued))
+        list_append(&actor->loop->queue, &actor->queued);
+}
+
+static bool hold_wake(struct loop *loop)
+{
+    for (unsigned i = 0; i < held.count; i++)
+        if (held.loops[i] == loop)
+            return true;
+    if (!held.depth || held.count == MAX_HELD_WAKES)
+        return false;
+    held.loops[held.count++] = loop;
+    return true;
+}
+
+void actor_wake(struct actor *actor)
+{
+    struct loop *loop = actor->loop;
+    pthread_mutex_lock(&loop->lock);
+    enqueue_locked(actor);
+    if (loop->asleep && !hold_wake(loop))
+        rouse_locked(loop);
+    pthread_mutex_unlock(&loop->lock);
+}
+
+void wakes_hold(void)
+{
+    held.depth++;
+}
+
+void wakes_release(void)
+{
+    if (--held.depth)
+        return;
+    while (held.count) {
+        struct loop *loop = held.loops[--held.count];
+        pthread_mutex_lock(&loop->lock);
+        rouse_locked(loop);
+        pthread_mutex_unlock(&loop->lock);
+    }
+}
+
+plait_status actor_watch(struct actor *actor, int fd, struct error *error)
+{
+    struct epoll_event event = {EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, {.ptr = actor}};
+    if (actor->fd >= 0)
+        epoll_ctl(actor->loop->epoll_fd, EPOLL_CTL_DEL, actor->fd, NULL);
+    actor->fd = fd;
+    if (fd < 0 || epoll_ctl(actor->loop->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0)
+        return PLAIT_OK;
+    actor->fd = -1;
+    return fail_errno(error, PLAIT_ERR_SYSTEM, errno, "cannot watch a socket");
+}
+
+plait_status loop_add(struct loop *loop, struct actor *actor, void (*run)(struct actor *), int fd,
+                      struct error *error)
+{
+    pthread_mutex_lock(&loop->lock);
+    *actor = (struct actor){.run = run, .loop = loop, .fd = -1, .alarm_ns = NEVER};
+    list_init(&actor->queued);
+    list_init(&actor->alarmed);
+    plait_status status = actor_watch(actor, fd, error);
+    if (status == PLAIT_OK) {
+        atomic_fetch_add(&loop->load, 1);
+        list_append(&loop->members, &actor->member);
+        enqueue_locked(actor);
+        rouse_locked(loop);
+    }
+    pthread_mutex_unlock(&loop->lock);
+    return status;
+}
+
+void actor_alarm(struct actor *actor, uint64_t at_ns)
+{
+    struct loop *loop = actor->loop;
+    actor->alarm_ns = at_ns;
+    list_remove(&actor->alarmed);
+    if (at_ns == NEVER)
+        return;
+    list_append(&loop->alarmed, &actor->alarmed);
+    loop->next_alarm_ns = min_u64(loop->next_alarm_ns, at_ns);
+}
+
+void actor_remove(struct actor *actor)
+{
+    struct loop *loop = actor->loop;
+    actor_watch(actor, -1, NULL);
+    list_remove(&actor->alarmed);
+    pthread_mutex_lock(&loop->lock);
+    list_remove(&actor->member);
+    list_remove(&actor->queued);
+    atomic_fetch_sub(&loop->load, 1);
+    pthread_mutex_unlock(&loop->lock);
+}
+
+static void ring_alarms_locked(struct loop *loop)
+{
+    uint64_t now_ns = clock_now_ns();
+    if (now_ns < loop->next_alarm_ns)
+        return;
+    loop->next_alarm_ns = NEVER;
+    list_for_each (actor, &loop->alarmed, struct actor, alarmed) {
+        if (actor->alarm_ns <= now_ns) {
+            actor_alarm(actor, NEVER);
+            enqueue_locked(actor);
+        } else {
+            loop->next_alarm_ns = min_u64(loop->next_alarm_ns, actor->alarm_ns);
+        }
+    }
+}
+
+/* Every event is queued before any actor runs, so none can name an actor that was freed. */
+static void collect_locked(struct loop *loop)
+{
+    struct epoll_event events[EVENT_BATCH];
+    loop->asleep = list_empty(&loop->queue);
+    int timeout_ms = loop->asleep ? poll_timeout_ms(clock_now_ns(), loop->next_alarm_ns) : 0;
+    pthread_mutex_unlock(&loop->lock);
+    int count = epoll_wait(loop->epoll_fd, events, EVENT_BATCH, timeout_ms);
+    pthread_mutex_lock(&loop->lock);
+    loop->asleep = false;
+    for (int i = 0; i < count; i++) {
+        struct actor *actor = events[i].data.ptr;
+        if (actor) {
+            actor->events |= events[i].events;
+            enqueue_locked(actor);
+        }
+    }
+    ring_alarms_locked(loop);
+}
+
+static void *run_loop(void *argument)
+{
+    struct loop *loop = argument;
+    pthread_mutex_lock(&loop->lock);
+    while (!atomic_load(&loop->stopping) || !list_empty(&loop->members)) {
+        collect_locked(loop);
+        struct list round;
+        list_init(&round);
+        list_move_all(&round, &loop->queue);
+        for (struct actor *actor; (actor = list_pop(&round, struct actor, queued));) {
+            pthread_mutex_unlock(&loop->lock);
+            actor->run(actor);
+            pthread_mutex_lock(&loop->lock);
+        }
+    }
+    pthread_mutex_unlock(&loop->lock);
+    return NULL;
+}
+
+plait_status loop_start(struct loop *loop, const char *name, struct error *error)
+{
+    *loop = (struct loop){.wake_fd = -1, .next_alarm_ns = NEVER};
+    pthread_mutex_init(&loop->lock, NULL);
+    list_init(&loop->members);
+    list_init(&loop->queue);
+    list_init(&loop->alarmed);
+    loop->epoll_fd = DESCRIPTOR_OPEN(epoll_create1(EPOLL_CLOEXEC));
+    if (loop->epoll_fd >= 0)
+        loop->wake_fd = DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    /* Each write is a new edge, so the counter never needs reading. */
+    struct epoll_event event = {EPOLLIN | EPOLLET, {.ptr = NULL}};
+    if (loop->wake_fd < 0 || epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, loop->wake_fd, &event))
+        return fail_errno(error, PLAIT_ERR_SYSTEM, errno, "cannot make an event loop");
+    plait_status status = thread_start(&loop->thread, name, run_loop, loop, error);
+    loop->started = status == PLAIT_OK;
+    return status;
+}
+
+void loop_stop(struct loop *loop)
+{
+    pthread_mutex_lock(&loop->lock);
+    atomic_store(&loop->stopping, true);
+    list_for_each (actor, &loop->members, struct actor, member)
+        enqueue_locked(actor);
+    rouse_locked(loop);
+    pthread_mutex_unlock(&loop->lock);
+    if (loop->started)
+        pthread_join(loop->thread, NULL);
+    descriptor_close(&loop->wake_fd);
+    descriptor_close(&loop->epoll_fd);
+}

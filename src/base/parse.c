@@ -1,0 +1,129 @@
+#include "base/parse.h"
+
+#include "base/clock.h"
+#include "base/util.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#define SPACES " \t\r\n"
+
+struct unit {
+    const char *name;
+    uint64_t factor;
+};
+
+static const struct unit size_units[] = {
+    {"", 1},
+    {"B", 1},
+    {"K", 1ULL << 10},
+    {"Ki", 1ULL << 10},
+    {"KiB", 1 << 10},
+    {"M", 1ULL << 20},
+    {"Mi", 1ULL << 20},
+    {"MiB", 1ULL << 20},
+    {"G", 1ULL << 30},
+    {"Gi", 1ULL << 30},
+    {"GiB", 1ULL << 30},
+    {"T", 1ULL << 40},
+    {"Ti", 1ULL << 40},
+    {"TiB", 1ULL << 40},
+    {"KB", 1000},
+    {"MB", 1000000},
+    {"GB", 1000000000},
+    {"TB", 1000000000000},
+    {NULL, 0},
+};
+
+static const struct unit duration_units[] = {
+    {"", SECOND},       {"s", SECOND},        {"ms", MILLISECOND},
+    {"m", 60 * SECOND}, {"min", 60 * SECOND}, {NULL, 0},
+};
+
+bool copy_trimmed(char *to, size_t capacity, const char *text, size_t length)
+{
+    for (; length && strchr(SPACES, *text); length--)
+        text++;
+    while (length && strchr(SPACES, text[length - 1]))
+        length--;
+    if (length >= capacity)
+        return false;
+    memcpy(to, text, length);
+    to[length] = '\0';
+    return true;
+}
+
+bool next_item(const char **list, char *item, size_t capacity)
+{
+    const char *start = *list + strspn(*list, "," SPACES);
+    size_t length = strcspn(start, "," SPACES);
+    snprintf(item, capacity, "%.*s", (int)length, start);
+    *list = start + length;
+    return length > 0;
+}
+
+/* Not strtod(), which follows the application's locale and rounds large sizes. */
+static bool parse_quantity(const char *text, const struct unit *units, uint64_t *value)
+{
+    char trimmed[48];
+    if (!copy_trimmed(trimmed, sizeof trimmed, text, strlen(text)))
+        return false;
+    uint64_t digits = 0;
+    uint64_t divisor = 0;
+    bool any_digit = false;
+    const char *at = trimmed;
+    for (; (*at >= '0' && *at <= '9') || (*at == '.' && !divisor); at++) {
+        if (*at == '.') {
+            divisor = 1;
+            continue;
+        }
+        any_digit = true;
+        if (__builtin_mul_overflow(digits, 10, &digits) ||
+            __builtin_add_overflow(digits, *at - '0', &digits) ||
+            __builtin_mul_overflow(divisor, 10, &divisor))
+            return false;
+    }
+    at += strspn(at, SPACES);
+    while (units->name && strcasecmp(at, units->name) != 0)
+        units++;
+    if (!any_digit || !units->name || (divisor && units->factor == 1))
+        return false;
+    __extension__ unsigned __int128 scaled = digits;
+    scaled = scaled * units->factor / max_u64(divisor, 1);
+    if (scaled > UINT64_MAX)
+        return false;
+    *value = (uint64_t)scaled;
+    return true;
+}
+
+plait_status parse_count(const char *text, uint64_t *count, struct error *error)
+{
+    static const struct unit no_units[] = {{"", 1}, {NULL, 0}};
+    if (!parse_quantity(text, no_units, count))
+        return fail(error, PLAIT_ERR_INVALID, "\"%.64s\" is not a whole number", text);
+    return PLAIT_OK;
+}
+
+plait_status parse_size(const char *text, uint64_t *bytes, struct error *error)
+{
+    if (!parse_quantity(text, size_units, bytes))
+        return fail(error, PLAIT_ERR_INVALID,
+                    "\"%.64s\" is not a size; write it like 4096, 64KiB or 1.5G", text);
+    return PLAIT_OK;
+}
+
+plait_status parse_duration(const char *text, uint64_t *duration_ns, struct error *error)
+{
+    if (!parse_quantity(text, duration_units, duration_ns))
+        return fail(error, PLAIT_ERR_INVALID,
+                    "\"%.64s\" is not a duration; write it like 500ms, 30s or 2min", text);
+    return PLAIT_OK;
+}
+
+plait_status plait_parse_size(const char *text, uint64_t *bytes)
+{
+    if (!text || !bytes)
+        return fail(last_error(), PLAIT_ERR_INVALID, "plait_parse_size was given NULL");
+    return parse_size(text, bytes, last_error());
+}

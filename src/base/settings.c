@@ -1,0 +1,200 @@
+#include "base/settings.h"
+
+#include "base/clock.h"
+#include "base/parse.h"
+#include "base/util.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum kind {
+    TEXT,
+    COUNT,
+    SIZE,
+    DURATION,
+    SWITCH,
+    CHOICE
+};
+
+struct definition {
+    plait_setting about;
+    size_t offset;
+    enum kind kind;
+    const char *least, *most; /* bounds of a number */
+    const char *words;        /* the choices; for a number, a word that stands for zero */
+};
+
+#define FIELD(name) .offset = offsetof(struct settings, name)
+
+static const struct definition definitions[] = {
+    {{"rails", "",
+      "The NICs to use, by name or pattern: eth1, eth2 or ens*. Default: all real ones"},
+     FIELD(rails),
+     TEXT},
+    {{"channels", "auto", "Bulk connections to a peer, 1 to 64; auto is one a worker and a rail"},
+     FIELD(channels),
+     COUNT,
+     "1",
+     "64",
+     "auto"},
+    {{"workers", "auto", "Threads that move bulk data, 1 to 64; auto is half the CPUs, 2 to 16"},
+     FIELD(workers),
+     COUNT,
+     "1",
+     "64",
+     "auto"},
+    {{"window", "8MiB", "Bytes in flight on one channel, 512KiB to 64MiB"},
+     FIELD(window_bytes),
+     SIZE,
+     "512KiB",
+     "64MiB"},
+    {{"scheduler", "pull", "pull, or round-robin to compare against"},
+     FIELD(round_robin),
+     CHOICE,
+     .words = "pull, round-robin"},
+    {{"staging", "88MiB", "Pinned memory for each GPU and direction, 16MiB to 1GiB"},
+     FIELD(staging_bytes),
+     SIZE,
+     "16MiB",
+     "1GiB"},
+    {{"lend", "true", "Lend staged pages to the socket instead of copying them"},
+     FIELD(lend),
+     SWITCH},
+    {{"bind", "", "The data port's address, for an agent with no listener: :9000"},
+     FIELD(bind),
+     TEXT},
+    {{"advertise", "", "Addresses that peers should use instead of the NICs', such as a relay's"},
+     FIELD(advertise),
+     TEXT},
+    {{"secret", "", "Needed to fetch metadata from the listener, which then encrypts it"},
+     FIELD(secret),
+     TEXT},
+    {{"open", "false", "Serve metadata beyond loopback to anyone, with no secret"},
+     FIELD(open),
+     SWITCH},
+    {{"connect_timeout", "3s", "Time allowed for one connection and its handshake"},
+     FIELD(connect_timeout_ns),
+     DURATION,
+     "10ms",
+     "60min"},
+    {{"peer_timeout", "30s", "A peer that is silent this long fails its transfers; or never"},
+     FIELD(peer_timeout_ns),
+     DURATION,
+     "100ms",
+     "1440min",
+     "never"},
+    {{"idle_timeout", "10s", "A bulk channel that is unused this long closes; or never"},
+     FIELD(idle_timeout_ns),
+     DURATION,
+     "10ms",
+     "1440min",
+     "never"},
+    {{"log", "warn", "off, error, warn, info or debug"},
+     FIELD(log_level),
+     CHOICE,
+     .words = "off, error, warn, info, debug"},
+};
+
+const plait_setting *plait_setting_at(size_t index)
+{
+    return index < COUNT_OF(definitions) ? &definitions[index].about : NULL;
+}
+
+static bool find_word(const char *words, const char *text, uint64_t *position)
+{
+    char word[16];
+    for (*position = 0; next_item(&words, word, sizeof word); ++*position)
+        if (strcasecmp(word, text) == 0)
+            return true;
+    return false;
+}
+
+static plait_status parse_number(const struct definition *setting, const char *text,
+                                 uint64_t *value, struct error *error)
+{
+    static plait_status (*const parsers[])(const char *, uint64_t *, struct error *) = {
+        [COUNT] = parse_count, [SIZE] = parse_size, [DURATION] = parse_duration};
+    if (setting->words && find_word(setting->words, text, value))
+        return PLAIT_OK;
+    uint64_t least = 0;
+    uint64_t most = 0;
+    if (parsers[setting->kind](setting->least, &least, error) ||
+        parsers[setting->kind](setting->most, &most, error) ||
+        parsers[setting->kind](text, value, error))
+        return error->status;
+    if (*value < least || *value > most)
+        return fail(error, PLAIT_ERR_INVALID, "%.64s is not between %s and %s", text,
+                    setting->least, setting->most);
+    return PLAIT_OK;
+}
+
+static plait_status assign(struct settings *settings, const struct definition *setting,
+                           const char *given, struct error *error)
+{
+    char text[SETTING_TEXT_SIZE];
+    if (!copy_trimmed(text, sizeof text, given, strlen(given)))
+        return fail(error, PLAIT_ERR_LIMIT, "longer than %zu bytes", sizeof text - 1);
+    const char *value = *text ? text : setting->about.default_value;
+    void *field = (char *)settings + setting->offset;
+    uint64_t *number = field;
+    switch (setting->kind) {
+    case TEXT:
+        memcpy(field, value, strlen(value) + 1);
+        return PLAIT_OK;
+    case SWITCH:
+        if (!find_word("false true 0 1 no yes off on", value, number))
+            return fail(error, PLAIT_ERR_INVALID, "\"%.64s\" is neither true nor false", value);
+        *number %= 2;
+        return PLAIT_OK;
+    case CHOICE:
+        if (!find_word(setting->words, value, number))
+            return fail(error, PLAIT_ERR_INVALID, "\"%.64s\" is not one of %s", value,
+                        setting->words);
+        return PLAIT_OK;
+    default:
+        return parse_number(setting, value, number, error);
+    }
+}
+
+static plait_status load_one(struct settings *settings, const struct definition *setting,
+                             struct error *error)
+{
+    char variable[48];
+    snprintf(variable, sizeof variable, "PLAIT_%s", setting->about.name);
+    for (char *at = variable; *at; at++)
+        *at = (char)(*at >= 'a' && *at <= 'z' ? *at - 'a' + 'A' : *at);
+    const char *value = getenv(variable);
+    if (assign(settings, setting, value ? value : "", error))
+        return fail(error, error->status, "%s: %s", variable, error->text);
+    return PLAIT_OK;
+}
+
+static plait_status override(struct settings *settings, const char *pair, struct error *error)
+{
+    const char *equals = strchr(pair, '=');
+    char name[48];
+    if (!equals || !copy_trimmed(name, sizeof name, pair, (size_t)(equals - pair)))
+        return fail(error, PLAIT_ERR_INVALID, "setting \"%.64s\" is not name=value", pair);
+    for (size_t i = 0; i < COUNT_OF(definitions); i++) {
+        if (strcasecmp(name, definitions[i].about.name) != 0)
+            continue;
+        if (assign(settings, &definitions[i], equals + 1, error))
+            return fail(error, error->status, "setting %s: %s", name, error->text);
+        return PLAIT_OK;
+    }
+    return fail(error, PLAIT_ERR_INVALID, "there is no setting \"%s\"", name);
+}
+
+plait_status settings_load(struct settings *settings, const char *const *overrides,
+                           struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(definitions); i++)
+        if (load_one(settings, &definitions[i], error))
+            return error->status;
+    for (; overrides && *overrides; overrides++)
+        if (override(settings, *overrides, error))
+            return error->status;
+    return PLAIT_OK;
+}

@@ -1,0 +1,33 @@
+/* Non-blocking TCP sockets. Close them with descriptor_close(). */
+#ifndef PLAIT_CHANNEL_TCP_SOCKET_H
+#define PLAIT_CHANNEL_TCP_SOCKET_H
+
+#include "topology/routes.h"
+
+/* One port. Linux would answer all NICs that share a subnet through the first of them, so each of
+ * those has a listening socket of its own, bound to it. */
+struct tcp_port {
+    struct address address;
+    int fds[1 + MAX_NICS];
+    unsigned count;
+};
+
+/* After a failure too, tcp_port_close() cleans up. */
+plait_status tcp_port_open(struct tcp_port *port, const struct address *address,
+                           const struct host *host, struct error *error);
+void tcp_port_close(struct tcp_port *port);
+/* -1 with errno if none waits. */
+int tcp_accept(int listening_fd);
+/* Whether an accepted connection's answers leave by the NIC that has its address. */
+bool tcp_answers_through_own_nic(int fd, const struct host *host);
+
+/* Starts to connect; the first send reports how it went. `*bound` says whether the socket is held
+ * to the route's device. */
+plait_status tcp_connect(const struct route *route, int *fd, bool *bound, struct error *error);
+/* Makes closing discard what is unsent, and leave no TIME_WAIT. */
+void tcp_reset_on_close(int fd);
+
+struct address tcp_local_address(int fd);
+struct address tcp_peer_address(int fd);
+
+#endif

@@ -1,0 +1,94 @@
+/* A connection as small messages, which are buffered, and payloads, which go straight between the
+ * socket and their memory unless their pieces are too small for that to pay. A payload ends with
+ * one byte that says whether it is good. Nothing here blocks. One thread at a time. */
+#ifndef PLAIT_CHANNEL_TCP_STREAM_H
+#define PLAIT_CHANNEL_TCP_STREAM_H
+
+#include "base/bytes.h"
+#include "memory/layout.h"
+
+enum {
+    TCP_MAX_MESSAGE = 72 * KIB
+};
+
+enum io_result {
+    IO_DONE,
+    IO_BLOCKED,
+    IO_FAILED
+};
+
+/* Before each step the stream checks `stopped` and the layout's regions. From the first that fails
+ * the payload is spoiled: the rest is sent as zeros, or read and dropped. */
+struct payload {
+    const struct layout *layout; /* NULL: spoiled from the start */
+    const atomic_bool *stopped;  /* optional */
+    uint32_t left;
+    bool lend; /* sending: one pinned span, which must not change until it is acknowledged */
+
+    struct layout_position position;
+    bool spoiled;
+    bool spoiled_by_sender;
+};
+
+enum {
+    TCP_BATCH_BYTES = 64 * KIB
+};
+
+struct tcp_stream {
+    int fd;
+    bool readable, writable, hung_up;
+    uint64_t bytes_in, bytes_out;
+    struct error error; /* after IO_FAILED */
+
+    struct payload *sending;
+    size_t out_start, out_end;
+    int pipe[2];
+    size_t piped;
+    bool cannot_lend;
+
+    size_t read_ahead; /* how far past what is needed a read may go */
+    size_t in_start, in_end;
+
+    uint8_t in[TCP_MAX_MESSAGE + 8 * KIB];
+    uint8_t out[TCP_BATCH_BYTES + TCP_MAX_MESSAGE + 1];
+};
+
+/* Takes the descriptor, even when it returns NULL for want of memory. */
+struct tcp_stream *tcp_stream_new(int fd);
+void tcp_stream_free(struct tcp_stream *stream);
+/* Takes and clears epoll or poll events. */
+void tcp_take_events(struct tcp_stream *stream, uint32_t *events);
+
+/* Whether tcp_message() may be called: no payload is half sent, and there is room. */
+bool tcp_can_queue(const struct tcp_stream *stream);
+struct writer tcp_message(struct tcp_stream *stream);
+void tcp_queue(struct tcp_stream *stream, const struct writer *message);
+/* Right after tcp_queue(). The payload is the stream's for as long as `stream->sending` is set. */
+void tcp_queue_payload(struct tcp_stream *stream, struct payload *payload);
+bool tcp_has_output(const struct tcp_stream *stream);
+/* Sends until a payload is finished or nothing is queued. */
+enum io_result tcp_send(struct tcp_stream *stream);
+/* Sends everything. */
+enum io_result tcp_flush(struct tcp_stream *stream);
+/* Only on a thread that blocks SIGPIPE, which must then do the sending too. */
+bool tcp_can_lend(struct tcp_stream *stream);
+
+/* The next `size` bytes, at most TCP_MAX_MESSAGE. They stay valid until the next read. */
+enum io_result tcp_peek(struct tcp_stream *stream, size_t size, struct reader *message);
+enum io_result tcp_read(struct tcp_stream *stream, size_t size, struct reader *message);
+enum io_result tcp_read_payload(struct tcp_stream *stream, struct payload *payload);
+
+/* PLAIT_PATH_DIRECT or PLAIT_PATH_PACKED. */
+uint8_t tcp_path(const struct layout *layout);
+
+/* Shared by the two halves. */
+enum {
+    TRAILER_GOOD = 0x5a,
+    TRAILER_SPOILED = 0xa5,
+    TCP_MAX_VECTORS = 512
+};
+/* After true, layout_leave() must follow. */
+bool payload_enter(struct payload *payload);
+enum io_result tcp_failed(struct tcp_stream *stream, int errno_value);
+
+#endif

@@ -1,0 +1,153 @@
+#include "control/fetch.h"
+
+#include "channel/tcp/socket.h"
+#include "channel/tcp/stream.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+#define FIRST_PAUSE_NS (10 * MILLISECOND)
+#define LONGEST_PAUSE_NS (250 * MILLISECOND)
+
+struct attempt {
+    const struct fetch_plan *plan;
+    struct tcp_stream *stream;
+    struct fetch_session session;
+    struct error *error;
+};
+
+/* After a step that was not done: waits if it was blocked. */
+static plait_status await(struct attempt *attempt, enum io_result result, short events)
+{
+    struct tcp_stream *stream = attempt->stream;
+    if (result == IO_FAILED) {
+        *attempt->error = stream->error;
+        return stream->error.status;
+    }
+    uint64_t until_ns =
+        min_u64(attempt->plan->deadline_ns, clock_now_ns() + attempt->plan->patience_ns);
+    struct pollfd watched = {stream->fd, events, 0};
+    int ready = -1;
+    while (ready < 0 && clock_now_ns() < until_ns)
+        ready = poll(&watched, 1, poll_timeout_ms(clock_now_ns(), until_ns));
+    if (ready <= 0)
+        return fail(attempt->error, PLAIT_ERR_UNREACHABLE, "no answer in time");
+    uint32_t seen = (uint16_t)watched.revents;
+    tcp_take_events(stream, &seen);
+    return PLAIT_OK;
+}
+
+static plait_status expect(struct attempt *attempt,
+                           enum io_result (*read)(struct tcp_stream *, size_t, struct reader *),
+                           size_t size, struct reader *message)
+{
+    for (enum io_result result; (result = read(attempt->stream, size, message)) != IO_DONE;)
+        if (await(attempt, result, POLLIN))
+            return attempt->error->status;
+    return PLAIT_OK;
+}
+
+static plait_status say(struct attempt *attempt, const struct writer *message)
+{
+    tcp_queue(attempt->stream, message);
+    for (enum io_result result; (result = tcp_flush(attempt->stream)) != IO_DONE;)
+        if (await(attempt, result, POLLOUT))
+            return attempt->error->status;
+    return PLAIT_OK;
+}
+
+/* Ends with the size of the sealed metadata, which follows. */
+static plait_status ask(struct attempt *attempt, uint32_t *size)
+{
+    struct fetch_session *session = &attempt->session;
+    struct error *error = attempt->error;
+    struct reader in;
+    uint8_t verdict = 0;
+    struct digest proof;
+    if (random_fill(&session->client_nonce, ID_SIZE, error))
+        return error->status;
+    struct writer out = tcp_message(attempt->stream);
+    fetch_greeting_write(&out, (uint8_t)session->key.kind, &session->client_nonce);
+    if (say(attempt, &out) || expect(attempt, tcp_peek, GREETING_SIZE, &in) ||
+        greeting_read(&in, FETCH_MAGIC, FETCH_VERSION, error) ||
+        expect(attempt, tcp_read, FETCH_GREETING_SIZE, &in) ||
+        fetch_greeting_read(&in, &verdict, &session->server_nonce, error) ||
+        fetch_explain(verdict, session->key.kind, error) ||
+        fetch_derive(session, FETCH_FOR_PROOF, &proof, error))
+        return error->status;
+    out = tcp_message(attempt->stream);
+    write_bytes(&out, &proof, sizeof proof);
+    if (say(attempt, &out) || expect(attempt, tcp_read, FETCH_REPLY_HEADER_SIZE, &in) ||
+        fetch_explain(read_u8(&in), session->key.kind, error))
+        return error->status;
+    *size = read_u32(&in);
+    if (*size < SEAL_TAG_SIZE || *size > MAX_METADATA_BYTES + SEAL_TAG_SIZE)
+        return fail(error, PLAIT_ERR_PROTOCOL, "metadata of %u bytes is out of bounds", *size);
+    return PLAIT_OK;
+}
+
+static plait_status receive(struct attempt *attempt, uint8_t *bytes, uint32_t size,
+                            struct metadata **metadata)
+{
+    struct error *error = attempt->error;
+    struct layout layout;
+    layout_init(&layout);
+    layout_add_buffer(&layout, bytes, size, error);
+    struct payload payload = {.layout = &layout, .left = size};
+    for (enum io_result result; (result = tcp_read_payload(attempt->stream, &payload)) != IO_DONE;)
+        if (await(attempt, result, POLLIN))
+            return error->status;
+    struct digest key;
+    if (fetch_derive(&attempt->session, FETCH_FOR_SEAL, &key, error) ||
+        unseal(&key, bytes, size - SEAL_TAG_SIZE, error))
+        return error->status;
+    return metadata_decode(bytes, size - SEAL_TAG_SIZE, metadata, error);
+}
+
+static plait_status try_route(const struct fetch_plan *plan, const struct route *route,
+                              struct metadata **metadata, struct error *error)
+{
+    int fd = -1;
+    bool bound = false;
+    if (tcp_connect(route, &fd, &bound, error))
+        return error->status;
+    struct attempt attempt = {plan, tcp_stream_new(fd), {.key = plan->key}, error};
+    if (!attempt.stream)
+        return fail_no_memory(error);
+    uint32_t size = 0;
+    plait_status status = ask(&attempt, &size);
+    if (!status) {
+        uint8_t *bytes = malloc(size);
+        status = bytes ? receive(&attempt, bytes, size, metadata) : fail_no_memory(error);
+        free(bytes);
+    }
+    tcp_stream_free(attempt.stream);
+    return status;
+}
+
+plait_status fetch_metadata(const struct fetch_plan *plan, struct metadata **metadata,
+                            unsigned *route, struct error *error)
+{
+    error->status = PLAIT_OK;
+    for (uint64_t pause_ns = FIRST_PAUSE_NS;; pause_ns = min_u64(2 * pause_ns, LONGEST_PAUSE_NS)) {
+        for (*route = 0; *route < plan->routes.count; ++*route) {
+            const struct route *at = &plan->routes.at[*route];
+            struct error cause;
+            plait_status status = try_route(plan, at, metadata, &cause);
+            if (!status)
+                return PLAIT_OK;
+            bool final = status != PLAIT_ERR_UNREACHABLE && status != PLAIT_ERR_BUSY;
+            bool late = clock_now_ns() >= plan->deadline_ns;
+            /* An attempt that the deadline cut short says less than the one before. */
+            if (final || !late || !error->status)
+                fail(error, status, "cannot fetch metadata from %s: %s",
+                     address_format(&at->remote).text, cause.text);
+            if (final || late)
+                return error->status;
+        }
+        uint64_t now_ns = clock_now_ns();
+        poll(NULL, 0, poll_timeout_ms(now_ns, min_u64(now_ns + pause_ns, plan->deadline_ns)));
+        if (clock_now_ns() >= plan->deadline_ns)
+            return error->status;
+    }
+}

@@ -1,0 +1,48 @@
+/* The agent's port. It keeps every connection until that has proved itself: it serves metadata
+ * fetches, hands authenticated channels on, and drops everything else on a timer. */
+#ifndef PLAIT_CONTROL_LISTENER_H
+#define PLAIT_CONTROL_LISTENER_H
+
+#include "base/log.h"
+#include "base/loop.h"
+#include "channel/tcp/socket.h"
+#include "channel/tcp/stream.h"
+#include "link/handshake.h"
+
+struct listener_config {
+    const struct identity *identity;
+    bool serves_metadata;
+    const char *secret; /* empty for none */
+    bool open;
+    uint64_t timeout_ns;
+    struct logger *logger;
+
+    void *context;
+    /* The agent's metadata, from malloc(). */
+    plait_status (*describe)(void *context, void **bytes, size_t *size, struct error *error);
+    /* Takes the stream, whose next message is the welcome. */
+    void (*admit)(void *context, struct tcp_stream *stream, const struct handshake *handshake);
+};
+
+struct door {
+    struct actor actor;
+    struct listener *listener;
+    int fd;
+};
+
+struct listener {
+    struct listener_config config;
+    struct tcp_port port;
+    struct door doors[1 + MAX_NICS];
+    /* The loop's thread only. */
+    struct list visitors; /* oldest first */
+    unsigned visitor_count;
+    size_t reply_bytes;
+};
+
+/* Starts accepting on `listener->port`, which is open. It ends with the loop; close the port then.
+ */
+plait_status listener_start(struct listener *listener, const struct listener_config *config,
+                            struct loop *loop, struct error *error);
+
+#endif

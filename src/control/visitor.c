@@ -1,0 +1,251 @@
+#include "control/visitor.h"
+
+#include "control/fetch_protocol.h"
+#include "control/metadata.h"
+
+#include <stdlib.h>
+
+/* Replies that slow readers have not taken yet. */
+#define MAX_REPLY_BYTES (2 * (size_t)MAX_METADATA_BYTES)
+/* When the listener is full, a visitor this old gives way to a new one. */
+#define FAIR_TIME_NS (250 * MILLISECOND)
+
+enum phase {
+    AWAIT_GREETING,
+    AWAIT_HELLO,
+    AWAIT_PROOF,
+    AWAIT_REQUEST,
+    AWAIT_KEY,
+    LEAVING,
+    ADMITTED
+};
+
+struct visitor {
+    struct actor actor;
+    struct listener *listener;
+    struct list member;
+    struct tcp_stream *stream;
+    struct address from;
+    enum phase phase;
+    uint64_t arrived_ns, deadline_ns;
+    struct error error; /* why it is turned away */
+    struct handshake handshake;
+    struct fetch_session session;
+    uint8_t *reply;
+    struct layout layout;
+    struct payload payload;
+};
+
+static void dismiss(struct visitor *visitor)
+{
+    struct listener *listener = visitor->listener;
+    const struct listener_config *config = &listener->config;
+    actor_remove(&visitor->actor);
+    if (visitor->phase == ADMITTED) {
+        config->admit(config->context, visitor->stream, &visitor->handshake);
+    } else {
+        tcp_stream_free(visitor->stream);
+        if (visitor->error.status)
+            log_line(config->logger,
+                     visitor->error.status == PLAIT_ERR_AUTH ? PLAIT_LOG_WARN : PLAIT_LOG_DEBUG,
+                     "dropped a connection from %s: %s", address_format(&visitor->from).text,
+                     visitor->error.text);
+    }
+    listener->reply_bytes -= visitor->layout.bytes;
+    listener->visitor_count--;
+    list_remove(&visitor->member);
+    free(visitor->reply);
+    free(visitor);
+}
+
+/* A peer of another version gets our greeting, so that it can tell its user. */
+static enum phase take_greeting(struct visitor *visitor, struct reader *in, struct writer *out)
+{
+    bool link = memcmp(in->at, LINK_MAGIC, MAGIC_SIZE) == 0;
+    bool fetch = memcmp(in->at, FETCH_MAGIC, MAGIC_SIZE) == 0;
+    const char *magic = link ? LINK_MAGIC : FETCH_MAGIC;
+    uint16_t version = link ? LINK_VERSION : FETCH_VERSION;
+    if (!greeting_read(in, magic, version, &visitor->error))
+        return link ? AWAIT_HELLO : AWAIT_REQUEST;
+    if (link || fetch)
+        greeting_write(out, magic, version);
+    return LEAVING;
+}
+
+static enum phase take_hello(struct visitor *visitor, struct reader *in, struct writer *out)
+{
+    if (random_fill(&visitor->handshake.target_nonce, ID_SIZE, &visitor->error) ||
+        hello_answer(in, out, &visitor->handshake, visitor->listener->config.identity,
+                     &visitor->error))
+        return LEAVING;
+    return AWAIT_PROOF;
+}
+
+static enum phase take_proof(struct visitor *visitor, struct reader *in, struct writer *out)
+{
+    (void)out;
+    const struct id *token = &visitor->listener->config.identity->token;
+    return proof_read(in, &visitor->handshake, token, &visitor->error) ? LEAVING : ADMITTED;
+}
+
+static enum fetch_verdict choose_key(const struct listener_config *config, uint8_t kind,
+                                     struct fetch_key *key)
+{
+    if (kind == FETCH_KEY_TOKEN) {
+        *key = (struct fetch_key){kind, &config->identity->token, ID_SIZE};
+        return FETCH_ACCEPTED;
+    }
+    if (!config->serves_metadata)
+        return FETCH_LISTENER_OFF;
+    if (kind == FETCH_KEY_SECRET) {
+        *key = (struct fetch_key){kind, config->secret, strlen(config->secret)};
+        return key->size ? FETCH_ACCEPTED : FETCH_NO_SECRET_HERE;
+    }
+    if (kind != FETCH_KEY_NONE)
+        return FETCH_NOT_UNDERSTOOD;
+    *key = (struct fetch_key){.kind = kind};
+    return *config->secret && !config->open ? FETCH_SECRET_NEEDED : FETCH_ACCEPTED;
+}
+
+static enum phase take_request(struct visitor *visitor, struct reader *in, struct writer *out)
+{
+    struct fetch_session *session = &visitor->session;
+    uint8_t kind = 0;
+    if (fetch_greeting_read(in, &kind, &session->client_nonce, &visitor->error) ||
+        random_fill(&session->server_nonce, ID_SIZE, &visitor->error))
+        return LEAVING;
+    enum fetch_verdict verdict = choose_key(&visitor->listener->config, kind, &session->key);
+    fetch_greeting_write(out, (uint8_t)verdict, &session->server_nonce);
+    if (verdict == FETCH_ACCEPTED)
+        return AWAIT_KEY;
+    fail(&visitor->error, PLAIT_ERR_AUTH, "it may not fetch the metadata");
+    return LEAVING;
+}
+
+static plait_status seal_reply(struct visitor *visitor, struct error *error)
+{
+    struct listener *listener = visitor->listener;
+    void *plain = NULL;
+    size_t size = 0;
+    struct digest key;
+    if (listener->reply_bytes > MAX_REPLY_BYTES)
+        return fail(error, PLAIT_ERR_BUSY, "too many replies are unread");
+    if (listener->config.describe(listener->config.context, &plain, &size, error))
+        return error->status;
+    visitor->reply = realloc(plain, size + SEAL_TAG_SIZE);
+    if (!visitor->reply) {
+        free(plain);
+        return fail_no_memory(error);
+    }
+    if (fetch_derive(&visitor->session, FETCH_FOR_SEAL, &key, error) ||
+        seal(&key, visitor->reply, size, error))
+        return error->status;
+    listener->reply_bytes += size + SEAL_TAG_SIZE;
+    return layout_add_buffer(&visitor->layout, visitor->reply, (uint32_t)size + SEAL_TAG_SIZE,
+                             error);
+}
+
+static enum phase take_key(struct visitor *visitor, struct reader *in, struct writer *out)
+{
+    struct digest given;
+    struct digest expected;
+    read_bytes(in, &given, sizeof given);
+    enum fetch_verdict verdict = FETCH_BUSY;
+    if (fetch_derive(&visitor->session, FETCH_FOR_PROOF, &expected, &visitor->error))
+        return LEAVING;
+    if (!digest_equal(&given, &expected)) {
+        verdict = FETCH_WRONG_KEY;
+        fail(&visitor->error,
+             visitor->session.key.kind == FETCH_KEY_TOKEN ? PLAIT_ERR_STALE : PLAIT_ERR_AUTH,
+             "it has the wrong secret or token");
+    } else if (!seal_reply(visitor, &visitor->error)) {
+        verdict = FETCH_ACCEPTED;
+    }
+    write_u8(out, verdict);
+    write_u32(out, visitor->layout.bytes);
+    return LEAVING;
+}
+
+static enum io_result step(struct visitor *visitor)
+{
+    static const struct {
+        size_t size;
+        enum phase (*take)(struct visitor *, struct reader *, struct writer *);
+    } steps[] = {
+        [AWAIT_GREETING] = {GREETING_SIZE, take_greeting},
+        [AWAIT_HELLO] = {HELLO_SIZE, take_hello},
+        [AWAIT_PROOF] = {PROOF_SIZE, take_proof},
+        [AWAIT_REQUEST] = {FETCH_GREETING_SIZE, take_request},
+        [AWAIT_KEY] = {FETCH_PROOF_SIZE, take_key},
+    };
+    struct tcp_stream *stream = visitor->stream;
+    enum phase phase = visitor->phase;
+    struct reader in;
+    enum io_result result =
+        (phase == AWAIT_GREETING ? tcp_peek : tcp_read)(stream, steps[phase].size, &in);
+    if (result != IO_DONE)
+        return result;
+    struct writer out = tcp_message(stream);
+    visitor->phase = steps[phase].take(visitor, &in, &out);
+    tcp_queue(stream, &out);
+    if (visitor->layout.bytes) {
+        visitor->payload =
+            (struct payload){.layout = &visitor->layout, .left = visitor->layout.bytes};
+        tcp_queue_payload(stream, &visitor->payload);
+    }
+    return tcp_flush(stream);
+}
+
+static void run_visitor(struct actor *actor)
+{
+    struct visitor *visitor = container_of(actor, struct visitor, actor);
+    uint64_t now_ns = clock_now_ns();
+    uint64_t sent_before = visitor->stream->bytes_out;
+    tcp_take_events(visitor->stream, &actor->events);
+    enum io_result result = tcp_flush(visitor->stream);
+    while (result == IO_DONE && visitor->phase < LEAVING)
+        result = step(visitor);
+    /* Large metadata may take long, as long as it keeps moving. */
+    if (visitor->reply && visitor->stream->bytes_out > sent_before)
+        visitor->deadline_ns =
+            (visitor->arrived_ns = now_ns) + visitor->listener->config.timeout_ns;
+    if (result == IO_BLOCKED && now_ns >= visitor->deadline_ns)
+        fail(&visitor->error, PLAIT_ERR_TIMEOUT, "it did not finish its greeting in time");
+    else if (result == IO_BLOCKED && !actor_must_stop(actor)) {
+        actor_alarm(actor, visitor->deadline_ns);
+        return;
+    }
+    dismiss(visitor);
+}
+
+void visitor_start(struct listener *listener, struct loop *loop, int fd)
+{
+    struct tcp_stream *stream = tcp_stream_new(fd);
+    struct visitor *visitor = stream ? calloc(1, sizeof *visitor) : NULL;
+    if (!visitor || loop_add(loop, &visitor->actor, run_visitor, fd, &visitor->error)) {
+        tcp_stream_free(stream);
+        free(visitor);
+        return;
+    }
+    visitor->listener = listener;
+    visitor->stream = stream;
+    visitor->from = tcp_peer_address(fd);
+    visitor->arrived_ns = clock_now_ns();
+    visitor->deadline_ns = visitor->arrived_ns + listener->config.timeout_ns;
+    layout_init(&visitor->layout);
+    list_append(&listener->visitors, &visitor->member);
+    listener->visitor_count++;
+}
+
+bool visitor_make_room(struct listener *listener)
+{
+    uint64_t now_ns = clock_now_ns();
+    list_for_each (visitor, &listener->visitors, struct visitor, member) {
+        if (elapsed_ns(now_ns, visitor->arrived_ns) >= FAIR_TIME_NS) {
+            fail(&visitor->error, PLAIT_ERR_TIMEOUT, "others were waiting");
+            dismiss(visitor);
+            return true;
+        }
+    }
+    return false;
+}

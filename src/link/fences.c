@@ -1,0 +1,175 @@
+/* What becomes of the chunks on a lost channel.
+ *
+ * One of them may still arrive, long after the transfer ended and its memory was reused. So before
+ * anything is sent again the target is asked, on the express channel, to close the lost one and to
+ * say what it applied. A READ changes nothing there, and is simply asked again. */
+#include "link/internal.h"
+
+enum {
+    /* Every channel can become a fence, and each needs a place until it is answered. */
+    MAX_FENCES = CHANNEL_PLACES / 4,
+    /* The target is usually ready in microseconds; one that waits for its GPU is asked each tick.
+     */
+    PROMPT_TRIES = 8,
+};
+
+static void abandon_chunks(struct link *link, struct channel *channel, uint64_t now_ns)
+{
+    list_for_each (chunk, &channel->sent, struct chunk, queued) {
+        chunk_unsend(chunk);
+        chunk_abandon(link, chunk, now_ns);
+    }
+}
+
+static void end_fence(struct link *link, struct channel *fence)
+{
+    link->fence_count--;
+    link->express_fences -= fence->express;
+    channel_free(link, fence);
+}
+
+/* Newest first, since each goes to the front of its queue. */
+static void requeue_reads(struct link *link, struct channel *channel, uint64_t now_ns)
+{
+    struct list all;
+    list_init(&all);
+    list_move_all(&all, &channel->sent);
+    for (struct chunk *chunk; (chunk = list_last(&all, struct chunk, queued));) {
+        scheduler_return(link, channel, chunk, false, now_ns);
+        if (chunk->touching)
+            chunk_set_touching(link, chunk, false);
+        if (chunk_changes_peer(chunk)) {
+            list_remove(&chunk->queued);
+            list_prepend(&channel->sent, &chunk->queued);
+        } else {
+            chunk_unsend(chunk);
+            chunk_requeue(link, chunk, now_ns);
+        }
+    }
+}
+
+void link_closed(struct link *link, struct channel *channel, const struct error *error,
+                 uint64_t now_ns)
+{
+    channel->sending = channel->receiving = NULL;
+    if (channel->state != CHANNEL_CLOSING)
+        channel_fail(link, channel, error, now_ns);
+    list_remove(&channel->flagged);
+    list_remove(&channel->member);
+    if (channel->express) {
+        link->express = NULL;
+        list_for_each (fence, &link->fences, struct channel, member)
+            fence->fence_asked = false;
+    }
+    requeue_reads(link, channel, now_ns);
+    if (channel->generation != link->generation)
+        abandon_chunks(link, channel, now_ns);
+    if (list_empty(&channel->sent)) {
+        channel_free(link, channel);
+    } else {
+        channel->state = CHANNEL_FENCING;
+        channel->connection = NULL;
+        list_append(&link->fences, &channel->member);
+        link->fence_count++;
+        link->express_fences += channel->express;
+        fences_tick(link);
+    }
+    rails_plan(link, now_ns);
+    scheduler_wake(link, now_ns);
+}
+
+bool fences_block(const struct link *link, const struct channel *channel)
+{
+    /* Notifications keep their order only if those in doubt go first. */
+    return link->fence_count >= MAX_FENCES || (channel->express && link->express_fences);
+}
+
+void fences_tick(struct link *link)
+{
+    list_for_each (fence, &link->fences, struct channel, member) {
+        if (fence->fence_asked)
+            continue;
+        fence->fence_due = true;
+        if (link->express && link->express->state == CHANNEL_OPEN)
+            channel_wake(link, link->express);
+    }
+}
+
+bool fences_next_frame(struct link *link, struct frame *frame, uint64_t now_ns)
+{
+    list_for_each (fence, &link->fences, struct channel, member) {
+        if (!fence->fence_due)
+            continue;
+        if (fence->record_id != link->express->record_id) {
+            abandon_chunks(link, fence, now_ns);
+            end_fence(link, fence);
+            continue;
+        }
+        fence->fence_due = false;
+        fence->fence_asked = true;
+        fence->fence_tries++;
+        channel_will_owe(link->express, now_ns);
+        link->express->questions++;
+        *frame =
+            (struct frame){.type = FRAME_FENCE, .number = fence->id, .data_size = fence->place};
+        return true;
+    }
+    return false;
+}
+
+static void settle_chunks(struct link *link, struct channel *fence,
+                          const struct fence_report *report, uint64_t now_ns)
+{
+    for (struct chunk *chunk; (chunk = list_last(&fence->sent, struct chunk, queued));) {
+        chunk_unsend(chunk);
+        if (chunk->number > report->last_applied) {
+            chunk_requeue(link, chunk, now_ns);
+            continue;
+        }
+        struct error outcome;
+        outcome.status = status_from_wire(report->outcomes[chunk->number % FRAME_WINDOW]);
+        if (outcome.status)
+            fail(&outcome, outcome.status, "the peer refused: %s",
+                 plait_status_name(outcome.status));
+        chunk_finish(link, chunk, &outcome, now_ns);
+    }
+}
+
+static struct channel *find_fence(struct link *link, uint64_t id)
+{
+    list_for_each (fence, &link->fences, struct channel, member)
+        if (fence->id == id && fence->fence_asked)
+            return fence;
+    return NULL;
+}
+
+bool link_fenced(struct link *link, struct channel *channel, uint64_t fenced_id,
+                 plait_status status, const struct fence_report *report, uint64_t now_ns)
+{
+    struct channel *fence = find_fence(link, fenced_id);
+    if (!fence || !channel->express)
+        return false;
+    channel->questions--;
+    if (status == PLAIT_ERR_BUSY) {
+        fence->fence_asked = false;
+        fence->fence_due = fence->fence_tries < PROMPT_TRIES;
+        channel_wake(link, channel);
+        return true;
+    }
+    if (status == PLAIT_OK)
+        settle_chunks(link, fence, report, now_ns);
+    else
+        abandon_chunks(link, fence, now_ns);
+    end_fence(link, fence);
+    rails_plan(link, now_ns);
+    scheduler_wake(link, now_ns);
+    return true;
+}
+
+void fences_abandon(struct link *link, uint64_t now_ns)
+{
+    list_for_each (fence, &link->fences, struct channel, member) {
+        abandon_chunks(link, fence, now_ns);
+        end_fence(link, fence);
+    }
+}

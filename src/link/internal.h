@@ -1,0 +1,69 @@
+/* What the parts of the link engine ask of each other. */
+#ifndef PLAIT_LINK_INTERNAL_H
+#define PLAIT_LINK_INTERNAL_H
+
+#include "link/link.h"
+
+#define TICK_NS (25 * MILLISECOND)
+/* Ticking on for a while saves waking the timer for each of a series of transfers. */
+#define LINGER_NS (200 * MILLISECOND)
+
+enum {
+    MIN_CHUNK_BYTES = 128 * KIB
+};
+
+/* link.c */
+void channel_wake(struct link *link, struct channel *channel);
+void tick_soon(struct link *link, uint64_t now_ns);
+
+/* transfers.c */
+/* Stops the transfer and does not wait for the peer. */
+void transfer_abandon(struct link *link, struct transfer *transfer, const struct error *error,
+                      uint64_t now_ns);
+void transfers_tick(struct link *link, bool peer_stalled, uint64_t now_ns);
+/* The size of the chunk that chunk_carve() would make. */
+uint32_t transfer_next_bytes(const struct transfer *transfer);
+/* NULL without memory, which stops the transfer. */
+struct chunk *chunk_carve(struct link *link, struct transfer *transfer, uint64_t now_ns);
+void chunk_set_touching(struct link *link, struct chunk *chunk, bool touching);
+void chunk_mark_sent(struct link *link, struct chunk *chunk);
+/* Takes a sent chunk out of its list. One of the next three must follow. */
+void chunk_unsend(struct chunk *chunk);
+void chunk_finish(struct link *link, struct chunk *chunk, const struct error *outcome,
+                  uint64_t now_ns);
+void chunk_requeue(struct link *link, struct chunk *chunk, uint64_t now_ns);
+void chunk_abandon(struct link *link, struct chunk *chunk, uint64_t now_ns);
+
+/* scheduler.c */
+struct chunk *scheduler_take(struct link *link, struct channel *channel, uint64_t now_ns);
+/* Wakes the hungry channels that would now get a chunk. */
+void scheduler_wake(struct link *link, uint64_t now_ns);
+/* A chunk no longer counts against its channel; `delivered` if the rail carried it. */
+void scheduler_return(struct link *link, struct channel *channel, struct chunk *chunk,
+                      bool delivered, uint64_t now_ns);
+
+/* rails.c */
+/* Opens and closes channels to suit the rails and the backlog. */
+void rails_plan(struct link *link, uint64_t now_ns);
+/* Forgets earlier failures, so that a new transfer gets fresh attempts. */
+void rails_start_over(struct link *link, uint64_t now_ns);
+bool rails_any_open(const struct link *link);
+void channel_close(struct link *link, struct channel *channel);
+void channel_fail(struct link *link, struct channel *channel, const struct error *error,
+                  uint64_t now_ns);
+void channel_free(struct link *link, struct channel *channel);
+
+/* liveness.c */
+/* Call before the channel is given something to wait for. */
+void channel_will_owe(struct channel *channel, uint64_t now_ns);
+bool channel_is_suspect(const struct link *link, const struct channel *channel, uint64_t now_ns);
+void liveness_tick(struct link *link, uint64_t now_ns);
+
+/* fences.c */
+bool fences_next_frame(struct link *link, struct frame *frame, uint64_t now_ns);
+/* Whether a channel must take no chunks until some fence is answered. */
+bool fences_block(const struct link *link, const struct channel *channel);
+void fences_tick(struct link *link);
+void fences_abandon(struct link *link, uint64_t now_ns);
+
+#endif

@@ -1,0 +1,238 @@
+/* The initiator's side of a link. It does no I/O and reads no clock: its driver reports events with
+ * the time, then takes actions until there are none. The driver holds one lock around all of it. */
+#ifndef PLAIT_LINK_LINK_H
+#define PLAIT_LINK_LINK_H
+
+#include "base/clock.h"
+#include "link/wire.h"
+
+enum operation {
+    OP_WRITE,
+    OP_READ,
+    OP_COUNT
+};
+
+/* Express transfers have a channel to themselves. Short and long ones take turns on the others. */
+enum size_class {
+    CLASS_EXPRESS,
+    CLASS_SHORT,
+    CLASS_LONG,
+    CLASS_COUNT
+};
+
+struct transfer {
+    /* Set by the driver before link_post(); the rest must be zero. */
+    enum operation op;
+    uint64_t bytes;
+    const plait_pieces *local, *remote; /* optional; they bound the entries in a chunk */
+    bool notifies;
+    uint32_t message_size;
+    bool staged; /* its local memory is on a GPU */
+    bool held;   /* until link_release_hold() */
+    uint64_t deadline_ns;
+
+    /* Whoever touches local memory reads this first, without the lock. */
+    atomic_bool stopped;
+    struct error error; /* the outcome, once it has ended */
+    uint64_t placed;
+    uint32_t rails;
+
+    enum size_class size_class;
+    uint64_t serial, carved, unsent, give_up_ns;
+    uint32_t chunk_bytes;
+    unsigned chunks;   /* that exist */
+    unsigned sent;     /* of those, unanswered */
+    unsigned in_doubt; /* of those, able to change something at the peer */
+    unsigned touching; /* using local memory now */
+    bool notified, lost, gave_up, ended;
+    struct list member, queued;
+};
+
+struct chunk {
+    struct transfer *transfer;
+    uint64_t position;
+    uint32_t bytes;
+    bool notifies;
+    void *staging; /* the driver's; set for every chunk of a staged transfer that has bytes */
+
+    uint64_t number, sent_ns;
+    unsigned attempts;
+    uint8_t rail;
+    bool touching;
+    bool abandoned; /* sent, and never answered or fenced */
+    struct list queued;
+};
+
+/* Whether it can change anything at the peer. */
+static inline bool chunk_changes_peer(const struct chunk *chunk)
+{
+    return chunk->transfer->op == OP_WRITE || chunk->notifies;
+}
+
+/* Whether so much of the transfer comes after it that a short wait for a GPU launch costs nothing.
+ */
+static inline bool chunk_has_followers(const struct chunk *chunk)
+{
+    return chunk->transfer->bytes - chunk->position > 16 * (uint64_t)MAX_CHUNK_BYTES;
+}
+
+enum channel_state {
+    CHANNEL_OPENING,
+    CHANNEL_OPEN,
+    CHANNEL_CLOSING,
+    CHANNEL_FENCING
+};
+
+struct channel {
+    uint64_t id, generation;
+    uint8_t place, rail;
+    bool express;
+    void *connection; /* the driver's */
+    /* The driver uses these without the lock. */
+    _Atomic uint64_t heard_ns; /* it sets this whenever bytes arrive */
+    atomic_bool must_close;    /* it should close the socket and call link_closed() */
+    atomic_bool must_let_go;   /* it should call link_let_go() */
+
+    enum channel_state state;
+    uint64_t record_id;
+    struct list sent; /* unanswered chunks, oldest first */
+    uint64_t last_number, bytes_in_flight;
+    struct chunk *sending, *receiving; /* chunks that touch local memory through it */
+    uint64_t started_ns, used_ns, owed_since_ns, contradicted_ns;
+    unsigned questions; /* unanswered pings and fences */
+    bool hungry, retiring, ping_due, pinged;
+    bool fence_due, fence_asked;
+    unsigned fence_tries;
+    struct list member, flagged;
+};
+
+struct rail {
+    bool spare; /* set by the driver after link_init() */
+    plait_rail_state state;
+    bool verified;
+    bool refused; /* its latest connection attempt failed */
+    bool reported_down, changed;
+    struct error error;
+    uint64_t down_since_ns, retry_ns, backoff_ns, round_trip_ns;
+    uint64_t bytes, failures, resent_bytes;
+
+    /* Its rate is sample_bytes over sample_ns, counting only time with bulk in flight. */
+    uint64_t bytes_in_flight, sample_bytes, sample_ns, sampled_ns;
+};
+
+struct link_config {
+    unsigned channels; /* 0: one for each worker and rail */
+    unsigned workers;
+    uint64_t window_bytes;
+    bool round_robin;
+    uint64_t connect_timeout_ns, peer_timeout_ns, idle_timeout_ns; /* the last two: 0 is never */
+};
+
+struct link {
+    struct link_config config;
+    struct rail *rails;
+    unsigned rail_count;
+    uint64_t generation, last_channel_id, last_serial;
+    bool place_taken[CHANNEL_PLACES];
+    struct list channels, fences;
+    struct channel *express;
+    unsigned fence_count, express_fences;
+    bool warming, express_carries_bulk;
+
+    struct list transfers;                       /* until they end */
+    unsigned transfer_count;                     /* until they are forgotten */
+    struct list uncarved[CLASS_COUNT];           /* transfers in host memory */
+    struct list unstaged[CLASS_COUNT][OP_COUNT]; /* transfers that wait for slots */
+    struct list ready[CLASS_COUNT];              /* chunks */
+    struct list draining;                        /* stopped transfers */
+    uint64_t unsent_bulk, last_turn;
+    bool long_sends_next, long_stages_next[OP_COUNT];
+
+    uint64_t proof_ns; /* the peer ran at some time after this */
+    uint64_t heard_ns, busy_since_ns, busy_until_ns, cut_off_since_ns, express_seen_ns;
+    uint64_t next_deadline_ns, ticked_ns;
+    uint64_t tick_due_ns; /* when to call link_tick() */
+
+    struct list spent, ended, forgotten, flagged;
+    bool tick_moved, rails_changed;
+};
+
+enum action_type {
+    ACTION_OPEN,    /* connect `channel`, then report link_opened() or link_closed() */
+    ACTION_WAKE,    /* `channel` has something to send, must close, or must let go of memory */
+    ACTION_DISPOSE, /* release `chunk`'s staging and free() it */
+    ACTION_END,     /* `transfer` has its outcome and is done with local memory */
+    ACTION_FORGET,  /* the link no longer points to `transfer` */
+    ACTION_REPORT,  /* `rail` went down while the peer lives, or came back */
+    ACTION_RETIME,  /* tick_due_ns moved closer */
+};
+
+struct action {
+    enum action_type type;
+    struct channel *channel;
+    struct chunk *chunk;
+    struct transfer *transfer;
+    unsigned rail;
+};
+
+/* `rails` is zeroed memory that outlives the link. The link connects at its first tick. */
+void link_init(struct link *link, const struct link_config *config, struct rail *rails,
+               unsigned rail_count, uint64_t now_ns);
+bool link_next_action(struct link *link, struct action *action);
+void link_tick(struct link *link, uint64_t now_ns);
+/* Stops every transfer without waiting for the peer, and closes every channel. A later post starts
+ * a new generation. */
+void link_abort(struct link *link, const struct error *error, uint64_t now_ns);
+/* Whether it holds no channel and no transfer, and so needs no cleaning up. */
+bool link_is_empty(const struct link *link);
+
+/* ---- Transfers ---- */
+
+void link_post(struct link *link, struct transfer *transfer, uint64_t now_ns);
+/* These two may be called at any time after the post, even on a forgotten transfer. */
+void link_release_hold(struct link *link, struct transfer *transfer, uint64_t now_ns);
+void link_stop(struct link *link, struct transfer *transfer, const struct error *error,
+               uint64_t now_ns);
+
+/* ---- Staging ---- */
+
+/* The transfer that should get the next slot, or NULL. */
+struct transfer *link_next_to_stage(struct link *link, enum operation op, bool express);
+/* Gives that transfer's next chunk a slot. For a WRITE the driver fills it and reports
+ * link_staged(). NULL without memory, which stops the transfer. */
+struct chunk *link_stage(struct link *link, struct transfer *transfer, void *staging,
+                         uint64_t now_ns);
+/* The GPU has filled a WRITE's slot, or emptied a READ's. */
+void link_staged(struct link *link, struct chunk *chunk, const struct error *outcome,
+                 uint64_t now_ns);
+
+/* ---- Channels ---- */
+
+void link_opened(struct link *link, struct channel *channel, uint64_t record_id, bool verified,
+                 uint64_t now_ns);
+/* The socket is closed and the driver is done with `channel`. `error` is ignored if the link asked
+ * for the closing. */
+void link_closed(struct link *link, struct channel *channel, const struct error *error,
+                 uint64_t now_ns);
+
+/* The next frame for an open channel that has sent all the earlier ones, with `*chunk` for a WRITE
+ * or READ. After false the channel is woken when there is one. */
+bool link_next_frame(struct link *link, struct channel *channel, uint64_t now_ns,
+                     struct frame *frame, struct chunk **chunk);
+/* The chunk that an answer is for, or NULL. A READ may then be received into local memory. */
+struct chunk *link_answer_begins(struct link *link, struct channel *channel, uint64_t number);
+/* The whole answer is in. True for a staged READ, which the driver now places and reports with
+ * link_staged(). */
+bool link_answered(struct link *link, struct channel *channel, struct chunk *chunk,
+                   const struct error *outcome, uint64_t now_ns);
+/* The answer to a READ cannot be trusted: ask again. */
+void link_answer_expired(struct link *link, struct channel *channel, struct chunk *chunk,
+                         uint64_t now_ns);
+/* The driver will check `stopped` before it next touches memory through this channel. */
+void link_let_go(struct link *link, struct channel *channel);
+/* These two are false if nothing like it was asked. `report` is used with PLAIT_OK. */
+bool link_ponged(struct link *link, struct channel *channel, uint64_t sent_ns, uint64_t now_ns);
+bool link_fenced(struct link *link, struct channel *channel, uint64_t fenced_id,
+                 plait_status status, const struct fence_report *report, uint64_t now_ns);
+
+#endif

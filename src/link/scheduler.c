@@ -1,0 +1,296 @@
+/* Decides which channel gets the next chunk.
+ *
+ * Channels pull, so a fast one simply comes back sooner. That alone would let a slow rail sit on a
+ * full window when the others have finished. So the bytes that may be in flight, which near the end
+ * are all that remain, are shared among the rails by their measured rates: every rail then needs
+ * the same time for what it holds. */
+#include "link/internal.h"
+
+enum {
+    MAX_BULK_FRAMES = 32,
+    UNMEASURED_CHUNKS = 2,
+    MIN_SAMPLE_CHUNKS = 8
+};
+
+#define SAMPLE_NS (50 * MILLISECOND)
+/* A rail that was passed over this long gets a new chance to show its rate. */
+#define SAMPLE_LIFE_NS (2 * SECOND)
+
+struct rail_share {
+    unsigned channels;
+    uint64_t least_in_flight; /* on any of them */
+    double rate;              /* bytes a nanosecond */
+    uint64_t budget;
+};
+
+/* How things stand for the next bulk chunk. */
+struct shares {
+    struct rail_share rails[PLAIT_MAX_RAILS];
+    uint32_t chunk_bytes;
+    unsigned first_to_finish;
+    const struct channel *in_turn;
+};
+
+static bool is_measured(const struct rail *rail, uint64_t now_ns)
+{
+    return rail->sample_bytes && rail->sample_ns &&
+           (rail->bytes_in_flight || elapsed_ns(now_ns, rail->sampled_ns) < SAMPLE_LIFE_NS);
+}
+
+static void sample(struct rail *rail, uint64_t now_ns)
+{
+    if (rail->bytes_in_flight)
+        rail->sample_ns += elapsed_ns(now_ns, rail->sampled_ns);
+    else if (!is_measured(rail, now_ns))
+        rail->sample_bytes = rail->sample_ns = 0;
+    rail->sampled_ns = max_u64(rail->sampled_ns, now_ns);
+    bool enough = rail->sample_bytes >= (uint64_t)MIN_SAMPLE_CHUNKS * MAX_CHUNK_BYTES;
+    if (rail->sample_ns > (enough ? SAMPLE_NS : 8 * SAMPLE_NS)) {
+        rail->sample_bytes /= 2;
+        rail->sample_ns /= 2;
+    }
+}
+
+static bool is_usable(const struct link *link, const struct channel *channel, uint64_t now_ns)
+{
+    return channel->state == CHANNEL_OPEN && !channel->retiring &&
+           !channel_is_suspect(link, channel, now_ns) && !fences_block(link, channel);
+}
+
+static bool carries_bulk(const struct link *link, const struct channel *channel, uint64_t now_ns)
+{
+    return (!channel->express || link->express_carries_bulk) && is_usable(link, channel, now_ns);
+}
+
+static bool has_room(const struct link *link, const struct channel *channel)
+{
+    const struct chunk *oldest = list_first(&channel->sent, struct chunk, queued);
+    return !oldest || (channel->bytes_in_flight < link->config.window_bytes &&
+                       channel->last_number + 1 - oldest->number <
+                           (channel->express ? FRAME_WINDOW : MAX_BULK_FRAMES));
+}
+
+/* What a class would send next: a chunk that is ready, or one cut from a transfer. */
+struct candidate {
+    struct chunk *chunk;
+    struct transfer *transfer;
+};
+
+static struct candidate first_of(const struct link *link, enum size_class size_class)
+{
+    struct chunk *chunk = list_first(&link->ready[size_class], struct chunk, queued);
+    struct transfer *transfer = list_first(&link->uncarved[size_class], struct transfer, queued);
+    /* A notification that was queued again must not be overtaken by a later one. */
+    if (chunk &&
+        (!transfer || size_class == CLASS_EXPRESS || chunk->transfer->serial <= transfer->serial))
+        return (struct candidate){chunk, chunk->transfer};
+    return (struct candidate){NULL, transfer};
+}
+
+static struct candidate next_bulk(const struct link *link)
+{
+    struct candidate preferred = first_of(link, link->long_sends_next ? CLASS_LONG : CLASS_SHORT);
+    return preferred.transfer ? preferred
+                              : first_of(link, link->long_sends_next ? CLASS_SHORT : CLASS_LONG);
+}
+
+static unsigned count_channels(const struct link *link, struct shares *shares, uint64_t now_ns)
+{
+    unsigned total = 0;
+    const struct channel *first = NULL;
+    shares->in_turn = NULL;
+    for (unsigned i = 0; i < link->rail_count; i++)
+        shares->rails[i] = (struct rail_share){.least_in_flight = UINT64_MAX};
+    list_for_each (channel, &link->channels, struct channel, member) {
+        if (!carries_bulk(link, channel, now_ns))
+            continue;
+        struct rail_share *share = &shares->rails[channel->rail];
+        share->channels++;
+        share->least_in_flight = min_u64(share->least_in_flight, channel->bytes_in_flight);
+        first = first ? first : channel;
+        if (!shares->in_turn && channel->id > link->last_turn)
+            shares->in_turn = channel;
+        total++;
+    }
+    shares->in_turn = shares->in_turn ? shares->in_turn : first;
+    return total;
+}
+
+/* A rail that has not been measured is taken to be as fast as the fastest. Returns the sum. */
+static double estimate_rates(const struct link *link, struct shares *shares, uint64_t now_ns)
+{
+    double fastest = 0;
+    for (unsigned i = 0; i < link->rail_count; i++) {
+        const struct rail *rail = &link->rails[i];
+        if (shares->rails[i].channels && is_measured(rail, now_ns))
+            shares->rails[i].rate = (double)rail->sample_bytes / (double)rail->sample_ns;
+        fastest = shares->rails[i].rate > fastest ? shares->rails[i].rate : fastest;
+    }
+    double total = 0;
+    for (unsigned i = 0; i < link->rail_count; i++) {
+        if (shares->rails[i].channels && !is_measured(&link->rails[i], now_ns))
+            shares->rails[i].rate = fastest > 0 ? fastest : 1;
+        total += shares->rails[i].rate;
+    }
+    return total;
+}
+
+static void share_out(const struct link *link, struct candidate next, struct shares *shares,
+                      uint64_t now_ns)
+{
+    shares->chunk_bytes = next.chunk ? next.chunk->bytes : transfer_next_bytes(next.transfer);
+    uint64_t windows = count_channels(link, shares, now_ns) * link->config.window_bytes;
+    double total_rate = estimate_rates(link, shares, now_ns);
+    uint64_t unfinished = link->unsent_bulk;
+    for (unsigned i = 0; i < link->rail_count; i++)
+        unfinished += shares->rails[i].channels ? link->rails[i].bytes_in_flight : 0;
+
+    double soonest_ns = 0;
+    shares->first_to_finish = PLAIT_MAX_RAILS;
+    for (unsigned i = 0; i < link->rail_count; i++) {
+        struct rail_share *share = &shares->rails[i];
+        if (!share->channels)
+            continue;
+        const struct rail *rail = &link->rails[i];
+        uint64_t least = max_u64(UNMEASURED_CHUNKS, share->channels) * MAX_CHUNK_BYTES;
+        double part = share->rate / total_rate;
+        uint64_t most = is_measured(rail, now_ns) ? (uint64_t)(part * (double)windows) : 0;
+        share->budget = min_u64((uint64_t)(part * (double)unfinished), max_u64(most, least));
+        double finish_ns = (double)(rail->bytes_in_flight + shares->chunk_bytes) / share->rate;
+        bool on_trial = !most && rail->bytes_in_flight >= least;
+        if (!on_trial && (shares->first_to_finish == PLAIT_MAX_RAILS || finish_ns < soonest_ns)) {
+            soonest_ns = finish_ns;
+            shares->first_to_finish = i;
+        }
+    }
+}
+
+static bool may_take_bulk(const struct link *link, const struct channel *channel,
+                          const struct shares *shares, uint64_t now_ns)
+{
+    if (!carries_bulk(link, channel, now_ns) || !has_room(link, channel))
+        return false;
+    if (link->config.round_robin)
+        return channel == shares->in_turn;
+    const struct rail_share *share = &shares->rails[channel->rail];
+    /* Rounding can leave every budget short of a chunk, so one rail may always go over. */
+    if (link->rails[channel->rail].bytes_in_flight + shares->chunk_bytes > share->budget &&
+        channel->rail != shares->first_to_finish)
+        return false;
+    return channel->bytes_in_flight <= share->least_in_flight ||
+           channel->bytes_in_flight + shares->chunk_bytes <= share->budget / share->channels;
+}
+
+static bool may_take_express(const struct link *link, const struct channel *channel,
+                             uint64_t now_ns)
+{
+    return channel->express && first_of(link, CLASS_EXPRESS).transfer &&
+           is_usable(link, channel, now_ns) && has_room(link, channel);
+}
+
+/* How many more channels are worth waking, up to `most`. */
+static unsigned count_waiting_chunks(const struct link *link, unsigned most)
+{
+    unsigned count = 0;
+    for (unsigned size_class = CLASS_SHORT; size_class <= CLASS_LONG; size_class++) {
+        list_for_each (chunk, &link->ready[size_class], struct chunk, queued)
+            if (++count >= most)
+                return most;
+        list_for_each (transfer, &link->uncarved[size_class], struct transfer, queued) {
+            uint64_t chunks = divide_up(transfer->bytes - transfer->carved, transfer->chunk_bytes);
+            if ((count += (unsigned)min_u64(chunks, most)) >= most)
+                return most;
+        }
+    }
+    return count;
+}
+
+void scheduler_wake(struct link *link, uint64_t now_ns)
+{
+    if (link->express && link->express->hungry && may_take_express(link, link->express, now_ns))
+        channel_wake(link, link->express);
+    struct candidate next = next_bulk(link);
+    if (!next.transfer)
+        return;
+    unsigned hungry = 0;
+    list_for_each (channel, &link->channels, struct channel, member)
+        hungry += channel->hungry && (!channel->express || link->express_carries_bulk);
+    if (!hungry)
+        return;
+    struct shares shares;
+    share_out(link, next, &shares, now_ns);
+    unsigned wanted = count_waiting_chunks(link, hungry);
+    list_for_each (channel, &link->channels, struct channel, member) {
+        if (wanted && channel->hungry && may_take_bulk(link, channel, &shares, now_ns)) {
+            channel_wake(link, channel);
+            wanted--;
+        }
+    }
+}
+
+static struct candidate choose(struct link *link, struct channel *channel, uint64_t now_ns)
+{
+    if (may_take_express(link, channel, now_ns))
+        return first_of(link, CLASS_EXPRESS);
+    struct candidate next = next_bulk(link);
+    if (!next.transfer || !carries_bulk(link, channel, now_ns))
+        return (struct candidate){0};
+    struct shares shares;
+    share_out(link, next, &shares, now_ns);
+    if (!may_take_bulk(link, channel, &shares, now_ns))
+        return (struct candidate){0};
+    link->long_sends_next = next.transfer->size_class == CLASS_SHORT;
+    link->last_turn = channel->id;
+    return next;
+}
+
+static bool is_bulk(const struct chunk *chunk)
+{
+    return chunk->bytes && chunk->transfer->size_class != CLASS_EXPRESS;
+}
+
+static void hand_over(struct link *link, struct channel *channel, struct chunk *chunk,
+                      uint64_t now_ns)
+{
+    channel_will_owe(channel, now_ns);
+    list_remove(&chunk->queued);
+    list_append(&channel->sent, &chunk->queued);
+    chunk->number = ++channel->last_number;
+    chunk->rail = channel->rail;
+    chunk->sent_ns = channel->used_ns = now_ns;
+    chunk_mark_sent(link, chunk);
+    channel->bytes_in_flight += chunk->bytes;
+    if (is_bulk(chunk)) {
+        sample(&link->rails[channel->rail], now_ns);
+        link->rails[channel->rail].bytes_in_flight += chunk->bytes;
+    }
+}
+
+struct chunk *scheduler_take(struct link *link, struct channel *channel, uint64_t now_ns)
+{
+    struct candidate next = choose(link, channel, now_ns);
+    while (next.transfer && !next.chunk && !(next.chunk = chunk_carve(link, next.transfer, now_ns)))
+        next = choose(link, channel, now_ns);
+    if (next.chunk)
+        hand_over(link, channel, next.chunk, now_ns);
+    channel->hungry = !next.chunk;
+    if (!channel->express || link->express_carries_bulk)
+        scheduler_wake(link, now_ns);
+    return next.chunk;
+}
+
+void scheduler_return(struct link *link, struct channel *channel, struct chunk *chunk,
+                      bool delivered, uint64_t now_ns)
+{
+    struct rail *rail = &link->rails[channel->rail];
+    channel->bytes_in_flight -= chunk->bytes;
+    channel->used_ns = now_ns;
+    if (!is_bulk(chunk))
+        return;
+    sample(rail, now_ns);
+    rail->bytes_in_flight -= chunk->bytes;
+    if (delivered)
+        rail->sample_bytes += chunk->bytes;
+    else
+        rail->sample_bytes = rail->sample_ns = 0;
+}

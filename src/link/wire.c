@@ -1,0 +1,152 @@
+#include "link/wire.h"
+
+plait_status status_from_wire(uint8_t code)
+{
+    return code <= -PLAIT_ERR_SYSTEM ? (plait_status)-code : PLAIT_ERR_PROTOCOL;
+}
+
+struct writer frame_begin(struct writer *out)
+{
+    return write_later(out, FRAME_HEADER_SIZE);
+}
+
+void frame_finish(struct writer *header, const struct writer *out, struct frame *frame)
+{
+    frame->body_size = (uint32_t)(out->start + out->size - header->start - FRAME_HEADER_SIZE);
+    write_u8(header, frame->type);
+    write_u8(header, frame->flags);
+    write_u8(header, status_to_wire(frame->status));
+    write_u8(header, frame->path);
+    write_u32(header, frame->body_size);
+    write_u64(header, frame->number);
+    write_u32(header, frame->data_size);
+    write_u32(header, frame->message_size);
+}
+
+void frame_write(struct writer *out, struct frame frame)
+{
+    struct writer header = frame_begin(out);
+    frame_finish(&header, out, &frame);
+}
+
+plait_status frame_read(struct reader *in, struct frame *frame, struct error *error)
+{
+    frame->type = read_u8(in);
+    frame->flags = read_u8(in);
+    frame->status = status_from_wire(read_u8(in));
+    frame->path = read_u8(in);
+    frame->body_size = read_u32(in);
+    frame->number = read_u64(in);
+    frame->data_size = read_u32(in);
+    frame->message_size = read_u32(in);
+    if (in->overrun || frame->type < FRAME_WRITE || frame->type > FRAME_FENCED)
+        return fail(error, PLAIT_ERR_PROTOCOL, "a frame has the unknown type %u", frame->type);
+    bool notifies = frame->type == FRAME_WRITE && frame->flags & FRAME_NOTIFIES;
+    if (frame->body_size > MAX_FRAME_BODY || frame->data_size > MAX_CHUNK_BYTES ||
+        frame->message_size > (notifies ? PLAIT_MAX_NOTIFICATION : 0))
+        return fail(error, PLAIT_ERR_PROTOCOL,
+                    "a frame is too large: %u bytes of runs, %u of data and %u of message",
+                    frame->body_size, frame->data_size, frame->message_size);
+    return PLAIT_OK;
+}
+
+void fence_report_write(struct writer *out, const struct fence_report *report)
+{
+    write_u64(out, report->last_applied);
+    write_bytes(out, report->outcomes, sizeof report->outcomes);
+}
+
+plait_status fence_report_read(struct reader *in, struct fence_report *report, struct error *error)
+{
+    report->last_applied = read_u64(in);
+    read_bytes(in, report->outcomes, sizeof report->outcomes);
+    if (in->overrun)
+        return fail(error, PLAIT_ERR_PROTOCOL, "the answer to a fence is cut short");
+    return PLAIT_OK;
+}
+
+/* A run repeats the key and the length of the one before unless its tag says otherwise. */
+enum {
+    RUN_NEW_KEY = 1 << 0,
+    RUN_NEW_LENGTH = 1 << 1,
+    RUN_STRIDED = 1 << 2,
+    RUN_TAGS = 1 << 3
+};
+
+void runs_write(struct writer *out, const plait_pieces *pieces, uint64_t position, uint32_t bytes)
+{
+    struct pieces_cursor cursor;
+    pieces_seek(&cursor, pieces, position, bytes);
+    for (plait_run run, previous = {0}; pieces_next(&cursor, &run); previous = run) {
+        unsigned tag = (run.region != previous.region ? RUN_NEW_KEY : 0) |
+                       (run.length != previous.length ? RUN_NEW_LENGTH : 0) |
+                       (run.count > 1 ? RUN_STRIDED : 0);
+        write_u8(out, tag);
+        if (tag & RUN_NEW_KEY)
+            write_u64(out, run.region->facts.key);
+        write_varint(out, run.offset);
+        if (tag & RUN_NEW_LENGTH)
+            write_varint(out, run.length);
+        if (tag & RUN_STRIDED) {
+            write_varint(out, run.stride);
+            write_varint(out, run.count);
+        }
+    }
+}
+
+static plait_status find_region(struct registry *registry, uint64_t key, bool writing,
+                                const struct layout *layout, plait_region **region,
+                                struct error *error)
+{
+    region_release(*region);
+    *region = registry_find(registry, key);
+    if (!*region)
+        return fail(error, PLAIT_ERR_STALE, "the region was closed or its grant revoked");
+    plait_access access = (*region)->facts.access;
+    if (access != PLAIT_ACCESS_READ_WRITE &&
+        access != (writing ? PLAIT_ACCESS_WRITE : PLAIT_ACCESS_READ))
+        return fail(error, PLAIT_ERR_ACCESS, "region \"%.64s\" may not be %s",
+                    region_label(*region), writing ? "written" : "read");
+    if (layout->region_count && layout->regions[0]->facts.device != (*region)->facts.device)
+        return fail(error, PLAIT_ERR_INVALID, "a chunk mixes host and GPU memory, or two GPUs");
+    return PLAIT_OK;
+}
+
+/* `run` holds the previous run, and a reference to its region. */
+static plait_status resolve_run(struct reader *in, const struct frame *frame,
+                                struct registry *registry, struct layout *layout, plait_run *run,
+                                struct error *error)
+{
+    unsigned tag = read_u8(in);
+    uint64_t key = tag & RUN_NEW_KEY ? read_u64(in) : 0;
+    run->offset = read_varint(in);
+    run->length = tag & RUN_NEW_LENGTH ? read_varint(in) : run->length;
+    run->stride = tag & RUN_STRIDED ? read_varint(in) : 0;
+    run->count = tag & RUN_STRIDED ? read_varint(in) : 1;
+    uint32_t room = frame->data_size - layout->bytes;
+    if (in->overrun || tag >= RUN_TAGS || (!run->region && !(tag & RUN_NEW_KEY)) || !run->length ||
+        !run->count || run->length > room || run->count > room || run->length * run->count > room ||
+        layout->span_count == MAX_CHUNK_RUNS)
+        return fail(error, PLAIT_ERR_PROTOCOL, "run %u of a chunk is malformed",
+                    layout->span_count);
+    if (tag & RUN_NEW_KEY &&
+        find_region(registry, key, frame->type == FRAME_WRITE, layout, &run->region, error))
+        return error->status;
+    if (region_check_run(run->region, run->offset, run->length, run->stride, run->count, error))
+        return error->status;
+    return layout_add_run(layout, run, error);
+}
+
+plait_status runs_resolve(struct reader *in, const struct frame *frame, struct registry *registry,
+                          struct layout *layout, struct error *error)
+{
+    plait_run run = {0};
+    plait_status status = PLAIT_OK;
+    while (in->left && !status)
+        status = resolve_run(in, frame, registry, layout, &run, error);
+    region_release(run.region);
+    if (!status && layout->bytes != frame->data_size)
+        return fail(error, PLAIT_ERR_PROTOCOL, "a chunk of %u bytes has runs for %u",
+                    frame->data_size, layout->bytes);
+    return status;
+}

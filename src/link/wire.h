@@ -1,0 +1,87 @@
+/* The frames of a channel. docs/wire.md is the specification. */
+#ifndef PLAIT_LINK_WIRE_H
+#define PLAIT_LINK_WIRE_H
+
+#include "base/bytes.h"
+#include "memory/layout.h"
+#include "memory/registry.h"
+
+enum {
+    FRAME_HEADER_SIZE = 24,
+    MAX_CHUNK_BYTES = 512 * KIB,
+    MAX_CHUNK_ENTRIES = 2048,
+    MAX_CHUNK_RUNS = MAX_CHUNK_ENTRIES + CURSOR_EXTRA_RUNS,
+    MAX_RUN_SIZE = 1 + 8 + 10 + 3 + 10 + 3,
+    MAX_FRAME_BODY = MAX_CHUNK_RUNS * MAX_RUN_SIZE,
+    /* A request's number is less than this far ahead of the oldest that is unanswered. */
+    FRAME_WINDOW = 256,
+    /* A channel has one of these places in the target's record until it is known to be settled. */
+    CHANNEL_PLACES = 256,
+};
+
+enum frame_type {
+    /* From the initiator. */
+    FRAME_WRITE = 1,
+    FRAME_READ = 2,
+    FRAME_RECEIPT = 3,
+    FRAME_PING = 4,
+    FRAME_FENCE = 5,
+    /* From the target. */
+    FRAME_ANSWER = 6,
+    FRAME_HEARTBEAT = 7,
+    FRAME_PONG = 8,
+    FRAME_FENCED = 9,
+};
+
+enum {
+    FRAME_NOTIFIES = 1 << 0,     /* WRITE: a message follows the data */
+    FRAME_MORE_FOLLOWS = 1 << 1, /* WRITE, READ: nobody waits for this chunk in particular */
+    FRAME_MAY_LEND = 1 << 2,     /* READ */
+    FRAME_LENT = 1 << 3,         /* ANSWER: send a RECEIPT */
+};
+
+struct frame {
+    uint8_t type, flags;
+    plait_status status;
+    uint8_t path;
+    uint32_t body_size;
+    uint64_t number;
+    uint32_t data_size, message_size;
+};
+
+/* What a closed channel did. Outcomes are kept for the last FRAME_WINDOW requests. */
+struct fence_report {
+    uint64_t last_applied;
+    uint8_t outcomes[FRAME_WINDOW];
+};
+
+enum {
+    FENCE_REPORT_SIZE = 8 + FRAME_WINDOW
+};
+
+static inline uint8_t status_to_wire(plait_status status)
+{
+    return (uint8_t)-status;
+}
+
+plait_status status_from_wire(uint8_t code);
+
+/* Leaves room for the header, so that the body can be written before frame_finish(). */
+struct writer frame_begin(struct writer *out);
+void frame_finish(struct writer *header, const struct writer *out, struct frame *frame);
+/* A frame without a body. */
+void frame_write(struct writer *out, struct frame frame);
+/* Checks every size against its limit. */
+plait_status frame_read(struct reader *in, struct frame *frame, struct error *error);
+
+void fence_report_write(struct writer *out, const struct fence_report *report);
+plait_status fence_report_read(struct reader *in, struct fence_report *report, struct error *error);
+
+/* Describes a chunk of the peer's memory. */
+void runs_write(struct writer *out, const plait_pieces *pieces, uint64_t position, uint32_t bytes);
+/* Resolves the runs of a request, checking key, rights and bounds of each. PLAIT_ERR_PROTOCOL means
+ * that the frame is malformed; any other failure refuses just this request. */
+plait_status runs_resolve(struct reader *in, const struct frame *frame, struct registry *registry,
+                          struct layout *layout, struct error *error);
+
+#endif

@@ -1,0 +1,211 @@
+/* Sets a GPU up and takes it down. Every allocation and module load happens here. */
+#include "memory/cuda/device.h"
+
+#include "memory/cuda/kernel_image.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum {
+    HUGE_PAGE_BYTES = 2 * MIB
+};
+
+plait_status gpu_enter(cuda_context context, int *saved_mode, struct error *error)
+{
+    if (cuda_check(error, cuda.context_push(context), "use the GPU's context"))
+        return error->status;
+    *saved_mode = CUDA_CAPTURE_RELAXED;
+    cuda.exchange_capture_mode(saved_mode);
+    return PLAIT_OK;
+}
+
+void gpu_leave(int saved_mode)
+{
+    cuda_context ours = NULL;
+    cuda.exchange_capture_mode(&saved_mode);
+    cuda.context_pop(&ours);
+}
+
+/* The empty launch makes the driver finish loading now; later it might have to wait for the whole
+ * device. A kernel that does not work is no error: plain copies take its place. */
+static cuda_function load_kernel(struct gpu *gpu, struct logger *logger)
+{
+    if (!copy_kernel_image_size) {
+        log_line(logger, PLAIT_LOG_WARN, "GPU %d: %s", gpu->ordinal, gpu_slow_reason());
+        return NULL;
+    }
+    cuda_function kernel = NULL;
+    cuda_stream stream = NULL;
+    cuda_result result = cuda.module_load(&gpu->module, copy_kernel_image);
+    if (!result)
+        result = cuda.module_function(&kernel, gpu->module, COPY_KERNEL_NAME);
+    if (!result)
+        result = cuda.stream_create(&stream, CUDA_STREAM_NON_BLOCKING, 0);
+    if (!result)
+        result = launch_copy_kernel(kernel, stream, 0, 0, true);
+    if (stream)
+        cuda.stream_destroy(stream);
+    struct error error;
+    if (!cuda_check(&error, result, "load it"))
+        return kernel;
+    log_line(logger, PLAIT_LOG_WARN, "GPU %d: %s (%s)", gpu->ordinal, gpu_slow_reason(),
+             error.text);
+    return NULL;
+}
+
+/* Huge pages make both the copy engine and lending cheaper. A child must not share them, or a
+ * copy-on-write could part our view of a page from the GPU's. */
+static plait_status pin_memory(struct gpu *gpu, size_t bytes, struct error *error)
+{
+    void *mapping = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED)
+        return fail_errno(error, PLAIT_ERR_NO_MEMORY, errno, "cannot map %zu bytes for staging",
+                          bytes);
+    gpu->mapping = mapping;
+    gpu->mapping_bytes = bytes + HUGE_PAGE_BYTES;
+    uint8_t *aligned = gpu->mapping + (-(uintptr_t)mapping & (HUGE_PAGE_BYTES - 1));
+    madvise(aligned, bytes, MADV_HUGEPAGE);
+    madvise(aligned, bytes, MADV_DONTFORK);
+    if (cuda_check(error, cuda.pin(aligned, bytes, 0), "pin staging memory (see PLAIT_STAGING)"))
+        return error->status;
+    gpu->pinned = aligned;
+    return PLAIT_OK;
+}
+
+static plait_status open_staging(struct gpu *gpu, const struct gpus *gpus, struct error *error)
+{
+    unsigned slot_count = (unsigned)(gpus->staging_bytes / SLOT_BYTES);
+    size_t slot_bytes = (size_t)slot_count * SLOT_BYTES;
+    size_t direction_bytes = slot_bytes + TASK_TABLE_BYTES;
+    if (pin_memory(gpu, DIRECTION_COUNT * direction_bytes, error))
+        return error->status;
+    cuda_function kernel = load_kernel(gpu, gpus->logger);
+    for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++) {
+        uint8_t *slots = gpu->pinned + direction * direction_bytes;
+        if (staging_init(&gpu->staging[direction], slots, slot_count, error) ||
+            copier_open(&gpu->copiers[direction], direction, kernel, (void *)(slots + slot_bytes),
+                        slot_bytes, error))
+            return error->status;
+    }
+    return PLAIT_OK;
+}
+
+static void close_staging(struct gpu *gpu)
+{
+    for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++) {
+        copier_close(&gpu->copiers[direction]);
+        staging_destroy(&gpu->staging[direction]);
+    }
+    if (gpu->module)
+        cuda.module_unload(gpu->module);
+    if (gpu->pinned)
+        cuda.unpin(gpu->pinned);
+    if (gpu->mapping)
+        munmap(gpu->mapping, gpu->mapping_bytes);
+    gpu->module = NULL;
+    gpu->pinned = gpu->mapping = NULL;
+}
+
+plait_status gpus_add_staging(struct gpus *gpus, struct gpu *gpu, struct error *error)
+{
+    plait_status status = PLAIT_OK;
+    pthread_mutex_lock(&gpus->lock);
+    if (!atomic_load(&gpu->has_staging)) {
+        status = open_staging(gpu, gpus, error);
+        if (status)
+            close_staging(gpu);
+        atomic_store(&gpu->has_staging, status == PLAIT_OK);
+    }
+    pthread_mutex_unlock(&gpus->lock);
+    return status;
+}
+
+static void close_gpu(struct gpu *gpu)
+{
+    if (gpu->thread_started) {
+        pthread_mutex_lock(&gpu->lock);
+        gpu->stopping = true;
+        gpu_ring_locked(gpu, true);
+        pthread_mutex_unlock(&gpu->lock);
+        pthread_join(gpu->thread, NULL);
+    }
+    if (gpu->context) {
+        int mode = 0;
+        struct error ignored;
+        bool entered = gpu_enter(gpu->context, &mode, &ignored) == PLAIT_OK;
+        close_staging(gpu);
+        while (gpu->spare_event_count)
+            cuda.event_destroy(gpu->spare_events[--gpu->spare_event_count]);
+        if (entered)
+            gpu_leave(mode);
+        cuda.context_release(gpu->device);
+    }
+    free(gpu->spare_events);
+    free(gpu);
+}
+
+static plait_status open_gpu(struct gpus *gpus, int ordinal, struct error *error)
+{
+    struct gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu)
+        return fail_no_memory(error);
+    gpu->ordinal = ordinal;
+    pthread_mutex_init(&gpu->lock, NULL);
+    list_init(&gpu->new_jobs);
+    list_init(&gpu->new_waits);
+    char name[16];
+    snprintf(name, sizeof name, "plait-gpu%u", (uint8_t)ordinal);
+    if (cuda_check(error, cuda.device_get(&gpu->device, ordinal), "find the GPU") ||
+        cuda_check(error, cuda.context_retain(&gpu->context, gpu->device), "open the GPU") ||
+        thread_start(&gpu->thread, name, gpu_thread, gpu, error)) {
+        close_gpu(gpu);
+        return error->status;
+    }
+    gpu->thread_started = true;
+    gpus->at[ordinal] = gpu;
+    return PLAIT_OK;
+}
+
+plait_status gpus_find(struct gpus *gpus, int ordinal, struct gpu **gpu, struct error *error)
+{
+    if (ordinal < 0 || ordinal >= MAX_GPUS)
+        return fail(error, PLAIT_ERR_LIMIT, "GPU %d is beyond the first %d", ordinal, MAX_GPUS);
+    plait_status status = PLAIT_OK;
+    if (!gpus->at[ordinal]) {
+        pthread_mutex_lock(&gpus->lock);
+        if (!gpus->at[ordinal])
+            status = open_gpu(gpus, ordinal, error);
+        pthread_mutex_unlock(&gpus->lock);
+    }
+    *gpu = gpus->at[ordinal];
+    return status;
+}
+
+void gpus_init(struct gpus *gpus, uint64_t staging_bytes, struct logger *logger)
+{
+    *gpus = (struct gpus){.staging_bytes = staging_bytes, .logger = logger};
+    pthread_mutex_init(&gpus->lock, NULL);
+}
+
+void gpus_close(struct gpus *gpus)
+{
+    for (unsigned i = 0; i < MAX_GPUS; i++)
+        if (gpus->at[i])
+            close_gpu(gpus->at[i]);
+}
+
+struct staging *gpu_staging(struct gpu *gpu, enum direction direction)
+{
+    return &gpu->staging[direction];
+}
+
+const char *gpu_slow_reason(void)
+{
+    return copy_kernel_image_size
+               ? "the CUDA driver could not load the copy kernel, so each piece takes one copy"
+               : "Plait was built without nvcc and has no copy kernel, so each piece takes one "
+                 "copy";
+}

@@ -1,0 +1,50 @@
+/* What the files behind memory/gpu.h share. */
+#ifndef PLAIT_MEMORY_CUDA_DEVICE_H
+#define PLAIT_MEMORY_CUDA_DEVICE_H
+
+#include "memory/cuda/copier.h"
+
+enum gpu_rest {
+    GPU_AWAKE,
+    GPU_NAPPING,
+    GPU_ASLEEP
+};
+
+struct gpu {
+    int ordinal, device;
+    cuda_context context;
+    pthread_t thread;
+    bool thread_started;
+
+    /* A GPU that only has streams to wait for gets none of these. */
+    atomic_bool has_staging;
+    uint8_t *mapping;
+    size_t mapping_bytes;
+    uint8_t *pinned;
+    cuda_module module;
+    struct staging staging[DIRECTION_COUNT];
+    struct copier copiers[DIRECTION_COUNT];
+
+    pthread_mutex_t lock;
+    struct list new_jobs, new_waits;
+    enum gpu_rest rest;
+    atomic_uint doorbell;
+    bool stopping;
+    cuda_event *spare_events; /* for stream waits; with room for all that exist */
+    size_t spare_event_count, event_count;
+};
+
+/* Makes the context current, and keeps our calls from spoiling a graph capture on any thread. */
+plait_status gpu_enter(cuda_context context, int *saved_mode, struct error *error);
+void gpu_leave(int saved_mode);
+
+plait_status gpus_find(struct gpus *gpus, int ordinal, struct gpu **gpu, struct error *error);
+plait_status gpus_add_staging(struct gpus *gpus, struct gpu *gpu, struct error *error);
+
+void *gpu_thread(void *gpu);
+/* Under the GPU's lock. Work that is not urgent lets a nap run out. */
+void gpu_ring_locked(struct gpu *gpu, bool urgent);
+/* Ends the waits that are over; false if none was. GPU thread only. */
+bool stream_waits_poll(struct gpu *gpu, struct list *waits);
+
+#endif

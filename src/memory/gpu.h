@@ -1,0 +1,76 @@
+/* The GPUs that an agent was given. Each has one thread that makes all its CUDA calls after
+ * registration, so a driver that blocks stalls neither the sockets nor whoever posts. */
+#ifndef PLAIT_MEMORY_GPU_H
+#define PLAIT_MEMORY_GPU_H
+
+#include "base/log.h"
+#include "memory/layout.h"
+#include "memory/staging.h"
+
+enum {
+    MAX_GPUS = 64
+};
+
+struct gpu;
+
+struct gpus {
+    pthread_mutex_t lock; /* held while one is set up */
+    struct gpu *_Atomic at[MAX_GPUS];
+    uint64_t staging_bytes;
+    struct logger *logger;
+};
+
+/* Moves one chunk between a slot and GPU memory. It is the GPU thread's from gpu_submit() until
+ * that thread calls `done`. */
+struct copy_job {
+    enum direction direction;
+    struct slot slot;
+    struct layout layout;
+    const plait_pieces *pieces; /* if set, the GPU thread makes `layout` from these */
+    uint64_t position;
+    uint32_t bytes;
+    bool more_follows;            /* it can wait a little, to share a launch */
+    const atomic_bool *abandoned; /* optional; checked before the copy starts */
+    void (*done)(struct copy_job *job);
+
+    struct error error; /* the outcome */
+    uint8_t path;       /* a PLAIT_PATH_ bit */
+
+    struct list queued;
+    bool entered;
+    void *event;
+};
+
+/* Waits for the work that was on a user's stream. Owned like a job. */
+struct stream_wait {
+    const atomic_bool *abandoned;
+    void (*done)(struct stream_wait *wait);
+    struct error error;
+
+    struct gpu *gpu;
+    void *stream, *event;
+    struct list queued;
+};
+
+void gpus_init(struct gpus *gpus, uint64_t staging_bytes, struct logger *logger);
+/* Finishes the work submitted, then frees everything. Nobody may submit during or after it. */
+void gpus_close(struct gpus *gpus);
+
+/* Checks that the range is GPU memory, and sets up its GPU if this is the first. */
+plait_status gpus_adopt_memory(struct gpus *gpus, void *address, uint64_t size, struct gpu **gpu,
+                               int *device, struct error *error);
+/* It neither loads nor starts CUDA. */
+bool is_gpu_memory(void *address);
+
+struct staging *gpu_staging(struct gpu *gpu, enum direction direction);
+/* Why a job took PLAIT_PATH_PLAIN_COPIES. */
+const char *gpu_slow_reason(void);
+void gpu_submit(struct gpu *gpu, struct copy_job *job);
+
+/* Marks the stream's current position. `gpu`, unless NULL, says whose default stream is meant.
+ * After success, stream_wait_start() must follow. */
+plait_status stream_wait_record(struct gpus *gpus, struct gpu *gpu, void *stream,
+                                struct stream_wait *wait, struct error *error);
+void stream_wait_start(struct stream_wait *wait);
+
+#endif

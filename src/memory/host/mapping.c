@@ -1,0 +1,64 @@
+#include "memory/host/mapping.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+struct mapping {
+    uint64_t start, end;
+    bool readable, writable;
+};
+
+/* struct procmap_query of Linux 6.11, as far as we need it; the kernel accepts a short one. */
+struct mapping_query {
+    uint64_t size, flags, address, start, end, rights;
+};
+#define PROCMAP_QUERY_REQUEST _IOC(_IOC_READ | _IOC_WRITE, 'f', 17, 104)
+
+static bool ask_kernel(FILE *maps, uint64_t address, struct mapping *mapping)
+{
+    struct mapping_query query = {.size = sizeof query, .address = address};
+    if (ioctl(fileno(maps), PROCMAP_QUERY_REQUEST, &query))
+        return false;
+    *mapping = (struct mapping){query.start, query.end, query.rights & 1, query.rights & 2};
+    return true;
+}
+
+/* Reads on from where the last call stopped, since addresses only grow. */
+static bool read_listing(FILE *maps, uint64_t address, struct mapping *mapping)
+{
+    char line[64];
+    while (fscanf(maps, " %63[^\n]%*[^\n]", line) == 1) {
+        char *at = line;
+        mapping->start = strtoull(at, &at, 16);
+        mapping->end = strtoull(at + 1, &at, 16);
+        mapping->readable = at[1] == 'r';
+        mapping->writable = at[2] == 'w';
+        if (mapping->end > address)
+            return mapping->start <= address;
+    }
+    return false;
+}
+
+plait_status host_check_range(void *address, uint64_t size, bool *writable, struct error *error)
+{
+    *writable = true;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    if (!maps)
+        return PLAIT_OK; /* without /proc the user's word must do */
+    uint64_t at = (uintptr_t)address;
+    uint64_t end = at + size;
+    struct mapping mapping;
+    while (at < end && (ask_kernel(maps, at, &mapping) || read_listing(maps, at, &mapping)) &&
+           mapping.readable) {
+        *writable &= mapping.writable;
+        at = mapping.end;
+    }
+    fclose(maps);
+    if (at >= end)
+        return PLAIT_OK;
+    return fail(error, PLAIT_ERR_INVALID,
+                "%" PRIu64 " bytes at %p are not host memory: the CPU cannot read at 0x%" PRIx64,
+                size, address, at);
+}

@@ -1,0 +1,174 @@
+#include "memory/layout.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void layout_init(struct layout *layout)
+{
+    *layout = (struct layout){.spans = layout->inline_spans,
+                              .span_capacity = INLINE_SPANS,
+                              .regions = layout->inline_regions,
+                              .region_capacity = INLINE_REGIONS};
+}
+
+void layout_clear(struct layout *layout)
+{
+    while (layout->region_count)
+        region_release(layout->regions[--layout->region_count]);
+    layout->span_count = layout->bytes = layout->piece_count = 0;
+}
+
+void layout_destroy(struct layout *layout)
+{
+    layout_clear(layout);
+    if (layout->spans != layout->inline_spans)
+        free(layout->spans);
+    if (layout->regions != layout->inline_regions)
+        free(layout->regions);
+}
+
+/* A larger copy of a full array, or NULL. */
+static void *grow(void *array, const void *inline_array, uint32_t *capacity, size_t item_size)
+{
+    uint32_t larger = (uint32_t)max_u64(2ULL * *capacity, 32);
+    void *grown = malloc(larger * item_size);
+    if (!grown)
+        return NULL;
+    memcpy(grown, array, *capacity * item_size);
+    if (array != inline_array)
+        free(array);
+    *capacity = larger;
+    return grown;
+}
+
+static plait_status add_span(struct layout *layout, struct span span, struct error *error)
+{
+    if (layout->span_count == layout->span_capacity) {
+        void *grown =
+            grow(layout->spans, layout->inline_spans, &layout->span_capacity, sizeof span);
+        if (!grown)
+            return fail_no_memory(error);
+        layout->spans = grown;
+    }
+    layout->spans[layout->span_count++] = span;
+    layout->bytes += span.length * span.count;
+    layout->piece_count += span.count;
+    return PLAIT_OK;
+}
+
+static plait_status add_region(struct layout *layout, plait_region *region, struct error *error)
+{
+    if (layout->region_count && layout->regions[layout->region_count - 1] == region)
+        return PLAIT_OK;
+    if (layout->region_count == layout->region_capacity) {
+        void *grown = grow(layout->regions, layout->inline_regions, &layout->region_capacity,
+                           sizeof(plait_region *));
+        if (!grown)
+            return fail_no_memory(error);
+        layout->regions = grown;
+    }
+    ref_take(&region->references);
+    layout->regions[layout->region_count++] = region;
+    return PLAIT_OK;
+}
+
+plait_status layout_add_run(struct layout *layout, const plait_run *run, struct error *error)
+{
+    if (add_region(layout, run->region, error))
+        return error->status;
+    struct span span = {run->region->facts.address + run->offset, run->stride,
+                        (uint32_t)run->length, (uint32_t)run->count};
+    return add_span(layout, span, error);
+}
+
+plait_status layout_add_pieces(struct layout *layout, const plait_pieces *pieces, uint64_t position,
+                               uint32_t bytes, struct error *error)
+{
+    struct pieces_cursor cursor;
+    pieces_seek(&cursor, pieces, position, bytes);
+    for (plait_run run; pieces_next(&cursor, &run);)
+        if (layout_add_run(layout, &run, error))
+            return error->status;
+    return PLAIT_OK;
+}
+
+plait_status layout_add_buffer(struct layout *layout, const void *buffer, uint32_t size,
+                               struct error *error)
+{
+    return size ? add_span(layout, (struct span){(uintptr_t)buffer, 0, size, 1}, error) : PLAIT_OK;
+}
+
+static void leave_first(const struct layout *layout, uint32_t count)
+{
+    while (count)
+        gate_leave(&layout->regions[--count]->gate);
+}
+
+bool layout_enter(const struct layout *layout)
+{
+    for (uint32_t i = 0; i < layout->region_count; i++) {
+        if (!gate_enter(&layout->regions[i]->gate)) {
+            leave_first(layout, i);
+            return false;
+        }
+    }
+    return true;
+}
+
+void layout_leave(const struct layout *layout)
+{
+    leave_first(layout, layout->region_count);
+}
+
+/* Steps over the rest of the current piece, or `most` bytes of it. */
+static inline struct iovec step(const struct layout *layout, struct layout_position *position,
+                                size_t most)
+{
+    const struct span *span = &layout->spans[position->span];
+    uint64_t address = span->address + position->piece * span->stride + position->byte;
+    uint32_t size = (uint32_t)min_u64(span->length - position->byte, most);
+    position->byte += size;
+    if (position->byte == span->length) {
+        position->byte = 0;
+        if (++position->piece == span->count)
+            *position = (struct layout_position){.span = position->span + 1};
+    }
+    return (struct iovec){(void *)(uintptr_t)address, size}; // NOLINT(performance-no-int-to-ptr)
+}
+
+size_t layout_vectors(const struct layout *layout, struct layout_position position,
+                      struct iovec *vectors, size_t capacity, size_t *bytes)
+{
+    size_t count = 0;
+    for (; count < capacity && position.span < layout->span_count; count++) {
+        vectors[count] = step(layout, &position, SIZE_MAX);
+        *bytes += vectors[count].iov_len;
+    }
+    return count;
+}
+
+void layout_advance(const struct layout *layout, struct layout_position *position, size_t bytes)
+{
+    while (bytes)
+        bytes -= step(layout, position, bytes).iov_len;
+}
+
+void layout_pack(const struct layout *layout, struct layout_position *position, uint8_t *to,
+                 size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        struct iovec piece = step(layout, position, bytes - done);
+        memcpy(to + done, piece.iov_base, piece.iov_len);
+        done += piece.iov_len;
+    }
+}
+
+void layout_unpack(const struct layout *layout, struct layout_position *position,
+                   const uint8_t *from, size_t bytes)
+{
+    for (size_t done = 0; done < bytes;) {
+        struct iovec piece = step(layout, position, bytes - done);
+        memcpy(piece.iov_base, from + done, piece.iov_len);
+        done += piece.iov_len;
+    }
+}

@@ -1,0 +1,59 @@
+#ifndef PLAIT_MEMORY_REGION_H
+#define PLAIT_MEMORY_REGION_H
+
+#include "base/gate.h"
+#include "base/list.h"
+
+enum {
+    DEVICE_HOST = -1
+};
+
+/* What a peer is told about a region. */
+struct region_facts {
+    uint64_t key;
+    uint64_t address, size;
+    int device;
+    plait_access access;
+    const char *name;
+};
+
+/* Whose memory it is. Serials are unique in the process. */
+struct region_owner {
+    uint64_t serial; /* of the agent, or of the peer handle */
+    uint64_t view;   /* 0 for local memory; changes when the peer's handles go stale */
+};
+
+/* Local memory under one key, or a handle to a peer's. The fields above `gate` never change. */
+struct plait_region {
+    atomic_size_t references;
+    unsigned fork_epoch;
+    struct region_facts facts;
+    struct region_owner owner;
+    struct plait_agent *agent; /* local, and only while the user's handle is open */
+    struct gpu *gpu;           /* local GPU memory */
+    bool read_only;            /* local memory that the CPU cannot write */
+
+    struct gate gate; /* held while the memory is touched through this key */
+
+    /* Under the registry's lock. A grant's key is an alias of the region. */
+    struct list registered; /* in the registry, or among its parent's aliases */
+    struct list aliases;
+    char name[];
+};
+
+/* With one reference. NULL without memory. */
+plait_region *region_new(const struct region_facts *facts, struct region_owner owner);
+void region_release(plait_region *region);
+
+static inline bool region_is_remote(const plait_region *region)
+{
+    return region->owner.view != 0;
+}
+
+/* Checks that `count` pieces, `stride` apart, lie inside the region. */
+plait_status region_check_run(const plait_region *region, uint64_t offset, uint64_t length,
+                              uint64_t stride, uint64_t count, struct error *error);
+/* For messages. */
+const char *region_label(const plait_region *region);
+
+#endif
