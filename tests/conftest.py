@@ -4,10 +4,10 @@ import functools
 import os
 import shutil
 import subprocess
-import uuid
 from pathlib import Path
 
 import pytest
+from faults.rails import Rails, why_no_namespaces
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -18,6 +18,12 @@ def has_gpu():
         return False
     listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
     return listing.stdout.startswith("GPU ")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--rounds", type=int, default=100_000, help="transfers in the test that looks for leaks"
+    )
 
 
 def pytest_runtest_setup(item):
@@ -73,78 +79,10 @@ def simulated_gpu_env(build_dir):
     return {**os.environ, "LD_LIBRARY_PATH": ":".join(search_path)}
 
 
-class Rails:
-    """Two hosts, "a" and "b", joined by rails that count from 1. Rail i is eth<i> on both."""
-
-    def __init__(self):
-        self.name = f"plait-{uuid.uuid4().hex[:8]}"
-        self.rates = {}
-        self.processes = []
-
-    def up(self, *rates):
-        """Makes the hosts, with a rail for each rate: "1gbit", "250mbit", or 0 for unshaped."""
-        self.rates = dict(enumerate(rates, start=1))
-        self._script("up", *rates)
-        return self
-
-    def address(self, host, rail=1):
-        return f"10.77.{rail}.{'ab'.index(host) + 1}"
-
-    def command(self, host, argv):
-        """`argv`, changed to run on `host`. It keeps its process id, so signals reach it."""
-        return ["ip", "netns", "exec", f"{self.name}-{host}", *map(str, argv)]
-
-    def run(self, host, argv, **options):
-        """Like subprocess.run, with the output captured as text."""
-        options = {"capture_output": True, "text": True, "timeout": 60, **options}
-        return subprocess.run(self.command(host, argv), **options)
-
-    def start(self, host, argv, **options):
-        """Like subprocess.Popen, in text mode. The process is killed when the test ends."""
-        process = subprocess.Popen(self.command(host, argv), **{"text": True, **options})
-        self.processes.append(process)
-        return process
-
-    def rate(self, rail, rate):
-        self.rates[rail] = rate
-        self._script("rate", rail, rate)
-
-    def cut(self, rail):
-        """Drops every packet, while both ends still report a link."""
-        self._script("cut", rail)
-
-    def mend(self, rail):
-        self._script("mend", rail, self.rates[rail])
-
-    def down(self):
-        for process in self.processes:
-            with process:
-                process.kill()
-        if self.rates:
-            self._script("down")
-
-    def _script(self, verb, *arguments):
-        argv = [ROOT / "tools" / "rails", verb, self.name, *map(str, arguments)]
-        subprocess.run(argv, check=True, timeout=60)
-
-
-@functools.cache
-def why_no_namespaces():
-    if not (shutil.which("ip") and shutil.which("tc")):
-        return "needs ip and tc, from iproute2"
-    name = Rails().name
-    trial = subprocess.run(["ip", "netns", "add", name], capture_output=True, text=True)
-    if trial.returncode != 0:
-        return f"needs root, to make network namespaces: {trial.stderr.strip()}"
-    subprocess.run(["ip", "netns", "delete", name], check=True)
-    return None
-
-
 @pytest.fixture
 def rails():
     """Call `rails.up("1gbit", "1gbit")` first. The hosts go away with the test."""
     if reason := why_no_namespaces():
         pytest.skip(reason)
-    hosts = Rails()
-    yield hosts
-    hosts.down()
+    with Rails() as hosts:
+        yield hosts

@@ -1,0 +1,99 @@
+"""Two hosts in network namespaces, made by tools/rails."""
+
+import functools
+import shutil
+import subprocess
+import uuid
+from pathlib import Path
+
+SCRIPT = Path(__file__).resolve().parents[2] / "tools" / "rails"
+
+
+class Rails:
+    """Two hosts, "a" and "b", joined by rails that count from 1. Rail i is eth<i> on both."""
+
+    def __init__(self):
+        self.name = f"plait-{uuid.uuid4().hex[:8]}"
+        self.rates = {}
+        self.processes = []
+
+    def up(self, *rates):
+        """Makes the hosts, with a rail for each rate: "1gbit", "250mbit", or 0 for unshaped."""
+        self.rates = dict(enumerate(rates, start=1))
+        self._script("up", *rates)
+        return self
+
+    def switch(self, *rates):
+        """Like up(), with every NIC on one switch and in one subnet."""
+        self.rates = dict(enumerate(rates, start=1))
+        self._script("switch", *rates)
+        return self
+
+    def address(self, host, rail=1):
+        return f"10.77.{rail}.{'ab'.index(host) + 1}"
+
+    def command(self, host, argv):
+        """`argv`, changed to run on `host`. It keeps its process id, so signals reach it."""
+        return ["ip", "netns", "exec", f"{self.name}-{host}", *map(str, argv)]
+
+    def run(self, host, argv, **options):
+        """Like subprocess.run, with the output captured as text."""
+        options = {"capture_output": True, "text": True, "timeout": 60, **options}
+        return subprocess.run(self.command(host, argv), **options)
+
+    def configure(self, host, script):
+        """Runs shell commands that must succeed, and returns their output."""
+        run = self.run(host, ["sh", "-ec", script])
+        assert run.returncode == 0, run.stderr
+        return run.stdout
+
+    def counted_bytes(self, host, rail, direction):
+        """What the NIC itself has counted; `direction` is "rx" or "tx"."""
+        path = f"/sys/class/net/eth{rail}/statistics/{direction}_bytes"
+        return int(self.configure(host, f"cat {path}"))
+
+    def start(self, host, argv, **options):
+        """Like subprocess.Popen, in text mode. The process is killed when the test ends."""
+        process = subprocess.Popen(self.command(host, argv), **{"text": True, **options})
+        self.processes.append(process)
+        return process
+
+    def rate(self, rail, rate):
+        self.rates[rail] = rate
+        self._script("rate", rail, rate)
+
+    def cut(self, rail):
+        """Drops every packet, while both ends still report a link."""
+        self._script("cut", rail)
+
+    def mend(self, rail):
+        self._script("mend", rail, self.rates[rail])
+
+    def down(self):
+        for process in self.processes:
+            with process:
+                process.kill()
+        if self.rates:
+            self._script("down")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.down()
+
+    def _script(self, verb, *arguments):
+        argv = [SCRIPT, verb, self.name, *map(str, arguments)]
+        subprocess.run(argv, check=True, timeout=60)
+
+
+@functools.cache
+def why_no_namespaces():
+    if not (shutil.which("ip") and shutil.which("tc")):
+        return "needs ip and tc, from iproute2"
+    name = Rails().name
+    trial = subprocess.run(["ip", "netns", "add", name], capture_output=True, text=True)
+    if trial.returncode != 0:
+        return f"needs root, to make network namespaces: {trial.stderr.strip()}"
+    subprocess.run(["ip", "netns", "delete", name], check=True)
+    return None
