@@ -49,12 +49,12 @@ def test_any_shape_arrives(plait, op, flags, size, pieces):
 
 def test_the_order_of_blocks_decides_how_many_merge(plait):
     def merged(order, seed=1):
-        flags = ["--size", "1M", "--piece", 64, "--requests", 1, "--order", order, "--seed", seed]
+        flags = ["--size", "1M", "--piece", 512, "--requests", 1, "--order", order, "--seed", seed]
         return plait.bench(*flags)["merged_pieces"]
 
     assert merged("consecutive") == 1
-    assert merged("shuffled") > 16300
-    assert 100 < merged("aged") < 8000
+    assert merged("shuffled") > 2030
+    assert 100 < merged("aged") < 1500
     assert merged("aged") == merged("aged") != merged("aged", seed=2)
 
 

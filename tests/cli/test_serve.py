@@ -142,7 +142,8 @@ def test_the_second_process_ends_with_the_first(plait, signal_number):
     wait_until(lambda: status(child, "State") in (None, "Z"))
 
 
-def test_bytes_are_reported_for_each_rail(plait_bin, rails):
+def test_bytes_are_reported_for_each_rail(plait_bin, rails, monkeypatch):
+    monkeypatch.delenv("PLAIT_BIND", raising=False)
     rails.up("400mbit", "400mbit")
     server = rails.start("b", [plait_bin, "serve", "--open"], stdout=subprocess.PIPE)
     assert server.stdout.readline() == "listening on *:8888\n"

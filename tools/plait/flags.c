@@ -43,7 +43,7 @@ const struct flag flags[] = {
      "requests under way at once (default: 1; a trace, 8; with --speedup, 256)", .least = 1,
      .most = MAX_IN_FLIGHT},
     {"seconds", "S", FOR_BENCH, INTO(REAL, seconds),
-     "start no request after this long (default: 1 for each case; a trace, 10)"},
+     "start no request after this long (default: 1 for each case; a trace, 5)"},
     {"requests", "N", FOR_BENCH, INTO(NUMBER, requests),
      "stop after this many (default: no limit; a trace, 200)", .least = 1, .most = UNLIMITED},
     {"order", "shuffled|consecutive|aged", FOR_BENCH | FOR_DEMO, INTO(CHOICE, order),

@@ -16,10 +16,10 @@ static void print_entry(const char *term, const char *help, const char *default_
     else
         snprintf(meaning, sizeof meaning, "%s", help);
 
-    int column = printf("  %s ", term);
+    int column = printf("  %s", term);
     for (const char *word = meaning; *word; word += strspn(word, " ")) {
         int length = (int)strcspn(word, " ");
-        if (column + length >= LINE_WIDTH || (word == meaning && column >= HELP_COLUMN)) {
+        if (column + length >= LINE_WIDTH || (word == meaning && column >= HELP_COLUMN - 1)) {
             putchar('\n');
             column = 0;
         }

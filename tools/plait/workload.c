@@ -6,7 +6,7 @@
 
 #define PAGE_PIECES 16
 #define SIZE_SECONDS 1
-#define TRACE_SECONDS 10
+#define TRACE_SECONDS 5
 #define TRACE_REQUESTS 200
 #define TRACE_IN_FLIGHT 8
 #define HOST_POOL (4 * GIB)
