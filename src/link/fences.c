@@ -2,7 +2,8 @@
  *
  * One of them may still arrive, long after the transfer ended and its memory was reused. So before
  * anything is sent again the target is asked, on the express channel, to close the lost one and to
- * say what it applied. A READ changes nothing there, and is simply asked again. */
+ * say what it applied. A READ changes nothing there, and is asked again at once; its channel is
+ * fenced all the same, since its answers hold staging slots that the new ones may need. */
 #include "link/internal.h"
 
 enum {
@@ -61,10 +62,10 @@ void link_closed(struct link *link, struct channel *channel, const struct error 
         list_for_each (fence, &link->fences, struct channel, member)
             fence->fence_asked = false;
     }
+    bool unanswered = !list_empty(&channel->sent);
     requeue_reads(link, channel, now_ns);
-    if (channel->generation != link->generation)
+    if (!unanswered || channel->generation != link->generation) {
         abandon_chunks(link, channel, now_ns);
-    if (list_empty(&channel->sent)) {
         channel_free(link, channel);
     } else {
         channel->state = CHANNEL_FENCING;

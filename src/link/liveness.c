@@ -50,7 +50,8 @@ bool channel_is_suspect(const struct link *link, const struct channel *channel, 
 static bool is_dead(const struct link *link, struct channel *channel, uint64_t now_ns)
 {
     uint64_t since_ns = silent_since_ns(channel);
-    if (link->proof_ns <= since_ns)
+    /* A proof from before a heartbeat was overdue contradicts nothing. */
+    if (link->proof_ns <= since_ns + SUSPECT_NS + slack_ns(link, channel))
         return false;
     if (channel->contradicted_ns <= since_ns)
         channel->contradicted_ns = now_ns;
@@ -95,6 +96,21 @@ bool link_ponged(struct link *link, struct channel *channel, uint64_t sent_ns, u
     return true;
 }
 
+static void time_out(struct link *link, struct channel *channel, uint64_t now_ns)
+{
+    /* It was watched for long enough to be found dead, had the peer answered anywhere. So the peer
+     * is stalled, which says nothing about the rail. */
+    if (is_owed(link, channel) && rails_any_open(link) &&
+        link->config.connect_timeout_ns > 2 * (DEAD_NS + slack_ns(link, channel))) {
+        channel_close(link, channel);
+        return;
+    }
+    struct error error;
+    fail(&error, PLAIT_ERR_UNREACHABLE, "no answer within %" PRIu64 " ms",
+         (uint64_t)(link->config.connect_timeout_ns / MILLISECOND));
+    channel_fail(link, channel, &error, now_ns);
+}
+
 static bool judge_channels(struct link *link, uint64_t now_ns)
 {
     bool any_suspect = false;
@@ -103,10 +119,7 @@ static bool judge_channels(struct link *link, uint64_t now_ns)
             link->heard_ns = max_u64(link->heard_ns, channel->heard_ns);
         if (channel->state == CHANNEL_OPENING &&
             elapsed_ns(now_ns, channel->started_ns) >= link->config.connect_timeout_ns) {
-            struct error error;
-            fail(&error, PLAIT_ERR_UNREACHABLE, "no answer within %" PRIu64 " ms",
-                 (uint64_t)(link->config.connect_timeout_ns / MILLISECOND));
-            channel_fail(link, channel, &error, now_ns);
+            time_out(link, channel, now_ns);
         } else if (channel_is_suspect(link, channel, now_ns)) {
             any_suspect = true;
             if (is_dead(link, channel, now_ns))

@@ -12,6 +12,7 @@
 #define SPARE_DELAY_NS (500 * MILLISECOND)
 /* A peer that refuses every connection for this long is gone, not restarting a relay. */
 #define REFUSAL_NS (200 * MILLISECOND)
+#define ROUND_TRIP_STEP_NS (10 * MILLISECOND)
 
 bool rails_any_open(const struct link *link)
 {
@@ -69,6 +70,17 @@ void channel_close(struct link *link, struct channel *channel)
     channel_wake(link, channel);
 }
 
+/* A handshake that waited for a suspended peer, or for the rail to be mended, says nothing about
+ * the rail, and believing it would make the next cut slow to find. So the estimate grows only when
+ * it may have been what failed the rail, and then by steps. */
+static void note_round_trip(struct rail *rail, uint64_t sample_ns)
+{
+    uint64_t most_ns = rail->round_trip_ns ? rail->round_trip_ns : NEVER;
+    if (rail->round_trip_ns && rail->state == PLAIT_RAIL_DOWN)
+        most_ns += max_u64(most_ns, ROUND_TRIP_STEP_NS);
+    rail->round_trip_ns = min_u64(sample_ns, most_ns);
+}
+
 void link_opened(struct link *link, struct channel *channel, uint64_t record_id, bool verified,
                  uint64_t now_ns)
 {
@@ -81,12 +93,8 @@ void link_opened(struct link *link, struct channel *channel, uint64_t record_id,
     link->warming &= !channel->express;
 
     struct rail *rail = &link->rails[channel->rail];
-    /* Connecting and the handshake take three round trips. The least is kept, since a handshake
-     * with a peer that was suspended says nothing about the rail. */
-    uint64_t round_trip_ns = max_u64(elapsed_ns(now_ns, channel->started_ns) / 3, 1);
-    if (!rail->round_trip_ns || round_trip_ns < rail->round_trip_ns ||
-        round_trip_ns < link->config.connect_timeout_ns / 8)
-        rail->round_trip_ns = round_trip_ns;
+    /* Connecting and the handshake take three round trips. */
+    note_round_trip(rail, max_u64(elapsed_ns(now_ns, channel->started_ns) / 3, 1));
     rail->state = PLAIT_RAIL_UP;
     rail->verified = verified;
     rail->refused = false;
@@ -247,7 +255,7 @@ static bool wants_probe(const struct link *link, const struct census *census, un
         return false;
     /* All channels are silent. Only a new one can tell a stalled peer from dead connections. */
     bool stalled = census->suspect && !census->healthy;
-    if (rail->state == PLAIT_RAIL_UP)
+    if (stalled || rail->state == PLAIT_RAIL_UP)
         return stalled;
     if (!rail->spare)
         return true;
@@ -292,7 +300,9 @@ void rails_plan(struct link *link, uint64_t now_ns)
     report_dead_rails(link);
     /* A peer that takes no more connections is still served, on the one it has. */
     link->express_carries_bulk = !census.open_bulk && census.primaries_refused;
-    if (!link->warming && list_empty(&link->transfers) && list_empty(&link->fences))
+    /* A fence that no transfer waits for can wait for the next one. */
+    bool must_fence = link->fence_count && link->transfer_count;
+    if (!link->warming && list_empty(&link->transfers) && !must_fence)
         return;
     if (!link->express)
         open_express(link, &census, now_ns);
