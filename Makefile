@@ -6,6 +6,7 @@
 #   make check     build and run the tests, installing nothing
 #   make asan      run the C tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make tsan      run the C tests under ThreadSanitizer
+#   make fuzz      run each fuzzer for FUZZ_SECONDS; FUZZERS=target picks some
 #   make lint      check formatting and run the linters; `make format` fixes the formatting
 #   make install   install under PREFIX
 
@@ -13,6 +14,8 @@ BUILD ?= build
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 60
+FUZZERS ?=
 
 # A build directory keeps the generator that it was made with.
 generator = $(if $(wildcard $(BUILD)/CMakeCache.txt),,$(if $(shell command -v ninja),-G Ninja))
@@ -23,7 +26,7 @@ fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all configure demo test check check-c asan tsan lint format install clean
+.PHONY: all configure demo test check check-c asan tsan fuzz lint format install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS)
@@ -54,6 +57,13 @@ asan tsan:
 	UBSAN_OPTIONS=print_stacktrace=1:$$UBSAN_OPTIONS $(MAKE) check-c BUILD=$(BUILD)-$@ \
 	    CMAKE_FLAGS="$(CMAKE_FLAGS) -DPLAIT_SANITIZE=$(sanitizers)" launcher="$(fixed_addresses)"
 
+fuzz:
+	tools/setup build fuzz
+	$(MAKE) configure BUILD=$(BUILD)-fuzz CMAKE_FLAGS="$(CMAKE_FLAGS) -DCMAKE_C_COMPILER=clang \
+	    -DPLAIT_SANITIZE=address,undefined -DPLAIT_FUZZ=ON"
+	cmake --build $(BUILD)-fuzz -j $(JOBS) --target fuzzers
+	$(fixed_addresses) tests/fuzz/run $(BUILD)-fuzz $(FUZZ_SECONDS) $(FUZZERS)
+
 lint:
 	tools/setup build test lint
 	$(MAKE) configure
@@ -67,4 +77,4 @@ install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)
 
 clean:
-	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan
+	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz

@@ -1,0 +1,34 @@
+option(PLAIT_FUZZ "Build the libFuzzer targets; needs clang and PLAIT_SANITIZE" OFF)
+
+# Turns each call of FUNCTION in our own code into one of __wrap_FUNCTION.
+function(plait_wrap_flags result)
+    list(TRANSFORM ARGN PREPEND -Wl,--wrap=)
+    set(${result} ${ARGN} PARENT_SCOPE)
+endfunction()
+
+plait_wrap_flags(allocators malloc calloc realloc strdup tsearch pthread_create)
+plait_add_cmocka_tests(allocation plait_internal ${allocators})
+
+if(NOT PLAIT_FUZZ)
+    return()
+endif()
+
+target_compile_options(plait_objects PRIVATE -fsanitize=fuzzer-no-link)
+add_compile_options(-fsanitize=fuzzer-no-link)
+
+plait_wrap_flags(outside_world getaddrinfo tcp_connect random_fill)
+add_library(fuzz_harness OBJECT harness.c)
+target_link_libraries(fuzz_harness PUBLIC plait_internal ${outside_world} -fsanitize=fuzzer)
+
+add_custom_target(fuzzers)
+foreach(name initiator metadata stranger target text)
+    add_executable(fuzz_${name} fuzz_${name}.c)
+    target_link_libraries(fuzz_${name} PRIVATE fuzz_harness)
+    add_dependencies(fuzzers fuzz_${name})
+endforeach()
+add_dependencies(fuzz_target simgpu)
+
+# program_input.c includes serve.c.
+file(GLOB program_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/plait/*.c)
+list(FILTER program_sources EXCLUDE REGEX "/(main|serve)\\.c$")
+target_sources(fuzz_text PRIVATE program_input.c ${program_sources})

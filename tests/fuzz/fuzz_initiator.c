@@ -1,0 +1,332 @@
+/* The initiator's side of a link, after the handshake. A real agent posts transfers to a false
+ * target, which reads from the input how to reply to each request, and is honest once the input is
+ * used up. Every transfer must end, and only the pieces of a READ may change. */
+#include "agent/agent.h"
+#include "agent/framing.h"
+#include "fuzz/harness.h"
+#include "unit/guarded.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+/* The first byte of the input has a bit for each of these, and a bit that makes them all notify. */
+static const struct {
+    bool reads;
+    plait_run run;
+} plans[] = {
+    {false, {NULL, 0, 0, 0, 1}},
+    {false, {NULL, 0, 64, 0, 1}},
+    {false, {NULL, 0, 16, 32, 100}},
+    {false, {NULL, 0, 160 * KIB, 0, 1}},
+    {true, {NULL, 0, 16, 32, 100}},
+    {true, {NULL, 0, 8 * KIB, 0, 1}},
+    {true, {NULL, 0, 16 * KIB, 17 * KIB, 10}},
+};
+
+enum reply {
+    HONEST,
+    ALTERED,   /* an offset into the header, and a byte to flip it with; the rest follows suit */
+    REFUSING,  /* a status */
+    SPOILED,   /* a trailer */
+    RAW,       /* a length byte, and that many bytes */
+    HEARTBEAT, /* first */
+    CANCEL,    /* first; which transfer */
+    HANG_UP,
+    FORGET, /* hangs up, and gives later channels another record */
+    REPLY_COUNT
+};
+
+enum {
+    TRANSFERS = COUNT_OF(plans),
+    MAX_CONNECTIONS = 16,
+    /* Each costs the link a pause before it connects again. */
+    MAX_LIES = 6,
+    DATA = 0xda
+};
+
+struct connection {
+    int fd;
+    bool lied; /* so the initiator may wait for ever, unless we hang up */
+};
+
+static plait_agent *agent;
+static struct guarded memories[TRANSFERS];
+static plait_pieces *locals[TRANSFERS];
+static const struct identity identity = {.incarnation = {{2}}, .token = {{3}}};
+static void *metadata;
+static size_t metadata_size;
+static int arrivals[2]; /* a pipe of descriptors */
+static uint8_t scratch[MAX_CHUNK_BYTES + 1];
+
+static struct {
+    struct reader in;
+    plait_transfer *transfers[TRANSFERS];
+    struct connection connections[MAX_CONNECTIONS];
+    uint64_t record_id;
+    unsigned lies;
+    bool sent_raw;
+} run;
+
+static void note_arrival(int fd)
+{
+    CHECK(write(arrivals[1], &fd, sizeof fd) == sizeof fd);
+}
+
+static plait_pieces *pieces_of(size_t index, plait_region *region)
+{
+    plait_run planned = plans[index].run;
+    planned.region = region;
+    plait_pieces *pieces;
+    CHECK(!plait_pieces_runs(&planned, 1, &pieces));
+    return pieces;
+}
+
+void fuzz_set_up(void)
+{
+    CHECK(!pipe2(arrivals, O_NONBLOCK | O_CLOEXEC));
+    fuzz_on_connect = note_arrival;
+    agent = fuzz_agent();
+    for (size_t i = 0; i < TRANSFERS; i++) {
+        const plait_run *planned = &plans[i].run;
+        size_t size = (planned->count - 1) * planned->stride + planned->length;
+        memories[i] = guarded_register(agent, max_u64(size, 1), PLAIT_ACCESS_NONE);
+        locals[i] = pieces_of(i, memories[i].region);
+    }
+    struct metadata target = {
+        .identity = identity,
+        .has_contact = true,
+        .endpoints = {.at = {{address_loopback(true, 1), ENDPOINT_ADVERTISED, 0}}, .count = 1},
+        .regions = &(struct region_facts){.key = 1, .size = MIB, .device = DEVICE_HOST, .name = ""},
+        .region_count = 1};
+    struct error error;
+    CHECK(!metadata_encode(&target, &metadata, &metadata_size, &error));
+}
+
+void fuzz_make_seeds(void)
+{
+    for (unsigned i = 0; i < TRANSFERS; i++)
+        for (uint8_t reply = HONEST; reply < REPLY_COUNT; reply++)
+            fuzz_seed((uint8_t[]){1 << i | (reply % 2) << TRANSFERS, reply, 1, FRAME_LENT}, 4);
+    fuzz_seed((uint8_t[]){0xff, HONEST, HANG_UP, HONEST, HONEST, REFUSING, -PLAIT_ERR_BUSY}, 7);
+    fuzz_seed((uint8_t[]){1 << 1, HANG_UP, HONEST, 1}, 4);
+
+    uint8_t seed[64];
+    struct writer out = writer_of(seed, sizeof seed);
+    write_bytes(&out, (uint8_t[]){1 << 1, RAW, FRAME_HEADER_SIZE}, 3);
+    frame_write(&out, (struct frame){.type = FRAME_ANSWER, .number = 1});
+    fuzz_seed(seed, out.size);
+}
+
+static bool take(int fd, size_t size, struct reader *in)
+{
+    CHECK(size <= sizeof scratch);
+    *in = reader_of(scratch, size);
+    return !size || recv(fd, scratch, size, MSG_WAITALL) == (ssize_t)size;
+}
+
+static bool say(int fd, const void *bytes, size_t size)
+{
+    return send(fd, bytes, size, MSG_NOSIGNAL) == (ssize_t)size;
+}
+
+static bool shake_hands(int fd)
+{
+    uint8_t bytes[CHALLENGE_SIZE + WELCOME_SIZE];
+    struct writer out = writer_of(bytes, sizeof bytes);
+    struct handshake handshake = {0};
+    struct reader in;
+    struct error error;
+    if (!take(fd, HELLO_SIZE, &in))
+        return false;
+    CHECK(!hello_answer(&in, &out, &handshake, &identity, &error));
+    welcome_write(&out, &(struct welcome){.record_id = run.record_id});
+    return say(fd, bytes, out.size) && take(fd, PROOF_SIZE, &in);
+}
+
+static void hang_up(struct connection *connection)
+{
+    if (connection->fd >= 0)
+        close(connection->fd);
+    *connection = (struct connection){.fd = -1};
+}
+
+static void accept_connection(void)
+{
+    int fd;
+    CHECK(read(arrivals[0], &fd, sizeof fd) == sizeof fd);
+    for (size_t i = 0; i < MAX_CONNECTIONS; i++) {
+        if (run.connections[i].fd < 0) {
+            run.connections[i].fd = fd;
+            if (!shake_hands(fd))
+                hang_up(&run.connections[i]);
+            return;
+        }
+    }
+    close(fd);
+}
+
+static struct frame honest_reply(const struct frame *request)
+{
+    struct frame reply = {.type = FRAME_ANSWER, .number = request->number};
+    if (request->type == FRAME_READ)
+        reply.data_size = request->data_size;
+    else if (request->type == FRAME_PING)
+        reply.type = FRAME_PONG;
+    else if (request->type == FRAME_FENCE)
+        reply.type = FRAME_FENCED, reply.body_size = FENCE_REPORT_SIZE;
+    return reply;
+}
+
+/* A body comes from the input: a refusal's text, or a fence's report. */
+static bool send_reply(int fd, struct frame reply, enum reply how)
+{
+    uint8_t header[FRAME_HEADER_SIZE];
+    struct writer out = writer_of(header, sizeof header);
+    struct writer later = frame_begin(&out);
+    out.size += reply.body_size;
+    frame_finish(&later, &out, &reply);
+    if (how == ALTERED) {
+        uint8_t offset = read_u8(&run.in) % sizeof header;
+        header[offset] ^= read_u8(&run.in);
+    }
+    struct reader in = reader_of(header, sizeof header);
+    struct error error;
+    if (!say(fd, header, sizeof header) || frame_read(&in, &reply, &error))
+        return false;
+    size_t given = min_u64(reply.body_size, run.in.left);
+    read_bytes(&run.in, memset(scratch, 0, reply.body_size), given);
+    if (!say(fd, scratch, reply.body_size))
+        return false;
+    memset(scratch, DATA, reply.data_size);
+    scratch[reply.data_size] = how == SPOILED ? read_u8(&run.in) : TRAILER_GOOD;
+    return !reply.data_size || say(fd, scratch, reply.data_size + 1);
+}
+
+/* False to hang up. */
+static bool answer(struct connection *connection, const struct frame *request)
+{
+    enum reply how = run.lies < MAX_LIES ? read_u8(&run.in) % REPLY_COUNT : HONEST;
+    struct frame reply = honest_reply(request);
+    run.lies += how != HONEST && how != HEARTBEAT;
+    connection->lied |= how == ALTERED || how == RAW;
+    if (how == HANG_UP || how == FORGET) {
+        run.record_id += how == FORGET;
+        return false;
+    }
+    if (how == RAW) {
+        size_t size = read_u8(&run.in);
+        size = min_u64(size, run.in.left);
+        run.sent_raw = true;
+        return say(connection->fd, read_view(&run.in, size), size);
+    }
+    if (how == HEARTBEAT)
+        send_reply(connection->fd, (struct frame){.type = FRAME_HEARTBEAT}, HONEST);
+    if (how == CANCEL)
+        plait_transfer_cancel(run.transfers[read_u8(&run.in) % TRANSFERS]);
+    if (how == REFUSING) {
+        reply.status = status_from_wire((uint8_t)max_u64(read_u8(&run.in), 1));
+        reply.data_size = 0;
+        reply.body_size = 8;
+    }
+    return send_reply(connection->fd, reply, how);
+}
+
+static bool serve(struct connection *connection)
+{
+    struct frame request;
+    struct reader in;
+    struct error error;
+    if (!take(connection->fd, FRAME_HEADER_SIZE, &in))
+        return false;
+    CHECK(!frame_read(&in, &request, &error) && request.type <= FRAME_FENCE);
+    size_t payload = request.type == FRAME_WRITE ? request.data_size + request.message_size + 1 : 0;
+    return take(connection->fd, request.body_size + payload, &in) &&
+           (request.type == FRAME_RECEIPT || answer(connection, &request));
+}
+
+/* A transfer that never ends shows as libFuzzer's timeout. */
+static void serve_until_ended(plait_transfer *transfer)
+{
+    struct pollfd watched[MAX_CONNECTIONS + 2] = {[MAX_CONNECTIONS] = {arrivals[0], POLLIN, 0},
+                                                  {-1, POLLIN, 0}};
+    CHECK(!plait_transfer_fd(transfer, &watched[MAX_CONNECTIONS + 1].fd));
+    while (plait_transfer_wait(transfer, 0) == PLAIT_PENDING) {
+        for (size_t i = 0; i < MAX_CONNECTIONS; i++)
+            watched[i] = (struct pollfd){run.connections[i].fd, POLLIN, 0};
+        bool quiet = poll(watched, COUNT_OF(watched), 1) == 0;
+        for (size_t i = 0; i < MAX_CONNECTIONS; i++) {
+            struct connection *connection = &run.connections[i];
+            if (watched[i].revents ? !serve(connection) : quiet && connection->lied)
+                hang_up(connection);
+        }
+        if (watched[MAX_CONNECTIONS].revents)
+            accept_connection();
+    }
+}
+
+static void post(plait_peer *peer, uint8_t chosen)
+{
+    plait_region *region;
+    CHECK(!plait_peer_region_at(peer, 0, &region));
+    plait_transfer_options options = PLAIT_INIT(plait_transfer_options);
+    if (chosen >> TRANSFERS)
+        options.notification = "done", options.notification_size = 4;
+    for (size_t i = 0; i < TRANSFERS; i++) {
+        if (!(chosen >> i & 1))
+            continue;
+        plait_pieces *remote = pieces_of(i, region);
+        CHECK(!(plans[i].reads ? plait_read : plait_write)(peer, locals[i], remote, &options,
+                                                           &run.transfers[i]));
+        plait_pieces_release(remote);
+    }
+    plait_region_close(region);
+}
+
+/* Leaves the memory untouched again, so that a late write shows too. */
+static void check_outcome(size_t index)
+{
+    plait_status status = plait_transfer_wait(run.transfers[index], 0);
+    CHECK(!status || (run.lies && is_message(plait_last_error())));
+    const plait_run *planned = &plans[index].run;
+    for (uint64_t i = 0; plans[index].reads && i < planned->count; i++) {
+        uint8_t *piece = memories[index].bytes + i * planned->stride;
+        CHECK(status || run.sent_raw || all_equal(piece, planned->length, DATA));
+        memset(piece, UNTOUCHED, planned->length);
+    }
+}
+
+/* Each link holds a reference to the agent until its last connection has gone. */
+static void close_peer(plait_peer *peer, size_t references_before)
+{
+    plait_peer_close(peer);
+    while (agent->references > references_before)
+        usleep(10);
+    for (size_t i = 0; i < MAX_CONNECTIONS; i++)
+        hang_up(&run.connections[i]);
+    for (int fd; read(arrivals[0], &fd, sizeof fd) > 0;)
+        close(fd);
+}
+
+void fuzz_one(const uint8_t *bytes, size_t size)
+{
+    memset(&run, 0, sizeof run);
+    run.in = reader_of(bytes, size);
+    for (size_t i = 0; i < MAX_CONNECTIONS; i++)
+        run.connections[i].fd = -1;
+    size_t references_before = agent->references;
+    plait_peer *peer;
+    CHECK(!plait_connect_metadata(agent, metadata, metadata_size, &peer));
+    post(peer, read_u8(&run.in));
+    for (size_t i = 0; i < TRANSFERS; i++) {
+        if (run.transfers[i]) {
+            serve_until_ended(run.transfers[i]);
+            check_outcome(i);
+        }
+    }
+    for (size_t i = 0; i < TRANSFERS; i++)
+        plait_transfer_release(run.transfers[i]);
+    close_peer(peer, references_before);
+    for (size_t i = 0; i < TRANSFERS; i++)
+        CHECK(guarded_untouched(&memories[i]));
+}

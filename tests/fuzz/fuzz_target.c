@@ -1,0 +1,291 @@
+/* The target's side of a link, after the handshake. The input is a script for an initiator with a
+ * few channels. Whatever it sends, only memory that it may write changes, and every channel ends.
+ */
+#include "agent/inbound.h"
+#include "fuzz/harness.h"
+#include "unit/forge.h"
+#include "unit/gpu_memory.h"
+#include "unit/guarded.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sanitizer/asan_interface.h>
+#include <unistd.h>
+
+/* The low bits of a step's first byte. The rest choose the channel. */
+enum step {
+    SEND,         /* a length byte, and that many bytes */
+    SEND_PAYLOAD, /* 16 bits: that many times 16 bytes, and a good trailer */
+    AWAIT_ANSWER,
+    OPEN, /* place, generation and channel id, a byte each; it hangs up first */
+    HANG_UP,
+    REVOKE,
+    STEP_COUNT
+};
+
+/* A key is eight times its byte. */
+enum key {
+    KEY_WRITABLE = 1,
+    KEY_READ_ONLY,
+    KEY_WRITE_ONLY,
+    KEY_PRIVATE,
+    KEY_GPU,
+    KEY_GRANTED
+};
+
+enum {
+    CHANNELS = 3,
+    REGION_SIZE = 32 * KIB,
+    STEP_BITS = 3,
+    MAX_AWAITS = 16
+};
+
+static plait_agent *agent;
+static struct guarded writable, read_only, write_only, private, granted;
+static plait_region *on_gpu;
+static plait_grant *grant;
+static int channels[CHANNELS];
+
+static struct guarded add_region(enum key key, plait_access access)
+{
+    fuzz_set_random(key);
+    struct guarded memory = guarded_register(agent, REGION_SIZE, access);
+    CHECK(memory.region->facts.key == key * 0x0101010101010101);
+    /* This catches reads too. */
+    ASAN_POISON_MEMORY_REGION(memory.bytes - GUARD_SIZE, GUARD_SIZE);
+    ASAN_POISON_MEMORY_REGION(memory.bytes + memory.size, GUARD_SIZE);
+    return memory;
+}
+
+void fuzz_set_up(void)
+{
+    agent = fuzz_agent();
+    writable = add_region(KEY_WRITABLE, PLAIT_ACCESS_READ_WRITE);
+    read_only = add_region(KEY_READ_ONLY, PLAIT_ACCESS_READ);
+    write_only = add_region(KEY_WRITE_ONLY, PLAIT_ACCESS_WRITE);
+    private = add_region(KEY_PRIVATE, PLAIT_ACCESS_NONE);
+    granted = add_region(KEY_GRANTED + 1, PLAIT_ACCESS_NONE);
+    ASAN_POISON_MEMORY_REGION(private.bytes, private.size);
+    /* The simulated GPU checks each access against the allocation. */
+    fuzz_set_random(KEY_GPU);
+    plait_region_options options = PLAIT_INIT(plait_region_options, .memory = PLAIT_MEMORY_CUDA);
+    void *memory = (void *)(uintptr_t)gpu_memory_allocate(MIN_LENT_BYTES);
+    CHECK(!plait_register(agent, memory, MIN_LENT_BYTES, &options, &on_gpu));
+    fuzz_set_random(KEY_GRANTED);
+}
+
+/* False once the target has closed the channel. */
+static bool discard_answers(int fd, int flags)
+{
+    static uint8_t ignored[64 * KIB];
+    ssize_t size = recv(fd, ignored, sizeof ignored, flags);
+    return size > 0 || (size < 0 && (errno == EAGAIN || errno == EINTR));
+}
+
+static void send_bytes(int fd, const uint8_t *bytes, size_t size)
+{
+    while (size) {
+        ssize_t sent = send(fd, bytes, size, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (sent >= 0) {
+            bytes += sent;
+            size -= (size_t)sent;
+            continue;
+        }
+        if (errno != EAGAIN || !discard_answers(fd, MSG_DONTWAIT))
+            return;
+        poll(&(struct pollfd){fd, POLLIN | POLLOUT, 0}, 1, -1);
+    }
+}
+
+static void send_payload(int fd, size_t size)
+{
+    static uint8_t payload[UINT16_MAX * 16 + 1] = {[UINT16_MAX * 16] = TRAILER_GOOD};
+    send_bytes(fd, payload + sizeof payload - size - 1, size + 1);
+}
+
+static void await_answer(int fd)
+{
+    for (int timeout_ms = 2; poll(&(struct pollfd){fd, POLLIN, 0}, 1, timeout_ms) > 0;)
+        if (timeout_ms = 0, !discard_answers(fd, 0))
+            return;
+}
+
+static void hang_up(unsigned channel)
+{
+    if (channels[channel] >= 0)
+        close(channels[channel]);
+    channels[channel] = -1;
+}
+
+static void open_channel(unsigned channel, struct hello hello)
+{
+    hello.express = channel == 0;
+    int fd;
+    hang_up(channel);
+    fuzz_socket_pair(&fd, &channels[channel]);
+    inbound_start(agent, tcp_stream_new(fd),
+                  &(struct handshake){.hello = hello, .initiator_name = "fuzzer\x1b"});
+    discard_answers(channels[channel], 0);
+}
+
+static void revoke_grant(void)
+{
+    plait_grant_revoke(grant);
+    grant = NULL;
+    ASAN_POISON_MEMORY_REGION(granted.bytes, granted.size);
+}
+
+static void take_step(struct reader *in, unsigned *awaits)
+{
+    uint8_t code = read_u8(in);
+    unsigned channel = (code >> STEP_BITS) % CHANNELS;
+    enum step step = code % (1 << STEP_BITS) % STEP_COUNT;
+    if (step < OPEN && channels[channel] < 0)
+        open_channel(channel, (struct hello){.place = (uint8_t)channel, .channel_id = channel + 1});
+    if (step == SEND) {
+        size_t size = read_u8(in);
+        size = min_u64(size, in->left);
+        send_bytes(channels[channel], read_view(in, size), size);
+    } else if (step == SEND_PAYLOAD) {
+        send_payload(channels[channel], read_u16(in) * 16UL);
+    } else if (step == AWAIT_ANSWER && ++*awaits <= MAX_AWAITS) {
+        await_answer(channels[channel]);
+    } else if (step == OPEN) {
+        struct hello hello = {.place = read_u8(in)};
+        hello.generation = read_u8(in);
+        hello.channel_id = read_u8(in);
+        open_channel(channel, hello);
+    } else if (step == HANG_UP) {
+        hang_up(channel);
+    } else if (step == REVOKE) {
+        revoke_grant();
+    }
+}
+
+static bool target_is_connected(void)
+{
+    pthread_mutex_lock(&agent->targets.lock);
+    bool connected = agent->targets.connections > 0;
+    pthread_mutex_unlock(&agent->targets.lock);
+    return connected;
+}
+
+/* A channel that never ends shows as libFuzzer's timeout. */
+static void end_link(void)
+{
+    for (unsigned channel = 0; channel < CHANNELS; channel++) {
+        if (channels[channel] >= 0 && shutdown(channels[channel], SHUT_WR) == 0)
+            while (discard_answers(channels[channel], 0))
+                continue;
+        hang_up(channel);
+    }
+    while (target_is_connected())
+        usleep(10);
+    /* The next input starts without a record. */
+    pthread_mutex_lock(&agent->targets.lock);
+    targets_destroy(&agent->targets);
+    pthread_mutex_unlock(&agent->targets.lock);
+}
+
+void fuzz_one(const uint8_t *bytes, size_t size)
+{
+    memset(channels, -1, sizeof channels);
+    ASAN_UNPOISON_MEMORY_REGION(granted.bytes, granted.size);
+    CHECK(grant || !plait_grant_create(&granted.region, 1, PLAIT_ACCESS_READ_WRITE, &grant));
+
+    struct reader in = reader_of(bytes, size);
+    for (unsigned awaits = 0; in.left;)
+        take_step(&in, &awaits);
+    end_link();
+
+    for (plait_notification *taken; !plait_notification_take(agent, 0, &taken);)
+        plait_notification_free(taken);
+    CHECK(agent->inbox.cost == 0);
+    CHECK(all_equal(read_only.bytes, read_only.size, UNTOUCHED));
+}
+
+struct script {
+    uint8_t bytes[1024];
+    struct writer out;
+    unsigned channel;
+    uint64_t numbers[CHANNELS];
+};
+
+static void add_step(struct script *script, enum step step)
+{
+    if (!script->out.start)
+        script->out = writer_of(script->bytes, sizeof script->bytes);
+    write_u8(&script->out, step | script->channel << STEP_BITS);
+}
+
+/* With a run, unless `key` is 0. */
+static void add_frame(struct script *script, struct frame frame, enum key key, plait_run run)
+{
+    add_step(script, SEND);
+    struct writer size = write_later(&script->out, 1);
+    size_t start = script->out.size;
+    if (frame.type <= FRAME_READ)
+        frame.number = ++script->numbers[script->channel];
+    if (key)
+        forge_request(&script->out, &frame, key * 0x0101010101010101, run);
+    else
+        frame_write(&script->out, frame);
+    write_u8(&size, script->out.size - start);
+    if (frame.type == FRAME_WRITE) {
+        add_step(script, SEND_PAYLOAD);
+        write_u16(&script->out, (frame.data_size + frame.message_size) / 16);
+    }
+    add_step(script, AWAIT_ANSWER);
+}
+
+static const struct frame notifying = {FRAME_WRITE, FRAME_NOTIFIES, .message_size = 16};
+static const plait_run runs[] = {
+    {NULL, REGION_SIZE - 16, 16, 0, 1}, {NULL, 8, 16, 48, 300}, {NULL, 0, 4 * KIB, 7 * KIB, 5}};
+
+static void seed_transfers(enum key key, plait_run run, unsigned channel)
+{
+    struct script script = {.channel = channel};
+    add_frame(&script, notifying, key, run);
+    add_frame(&script, (struct frame){.type = FRAME_READ}, key, run);
+    if (key == KEY_GRANTED) {
+        add_step(&script, REVOKE);
+        add_frame(&script, (struct frame){.type = FRAME_WRITE}, key, run);
+    }
+    fuzz_seed(script.bytes, script.out.size);
+}
+
+static void seed_lending_and_fences(void)
+{
+    const plait_run none = {0};
+    const plait_run whole = {.length = MIN_LENT_BYTES, .count = 1};
+    struct script script = {.channel = 1};
+    for (int i = 0; i < 2; i++) {
+        add_frame(&script, (struct frame){.type = FRAME_READ, .flags = FRAME_MAY_LEND}, KEY_GPU,
+                  whole);
+        add_step(&script, AWAIT_ANSWER);
+        add_step(&script, AWAIT_ANSWER);
+    }
+    add_frame(&script, (struct frame){.type = FRAME_RECEIPT, .number = 1}, 0, none);
+    fuzz_seed(script.bytes, script.out.size);
+
+    script = (struct script){.channel = 1};
+    add_frame(&script, notifying, 0, none);
+    script.channel = 0;
+    add_frame(&script, (struct frame){.type = FRAME_PING}, 0, none);
+    for (int i = 0; i < 2; i++)
+        add_frame(&script, (struct frame){.type = FRAME_FENCE, .number = 2, .data_size = 1}, 0,
+                  none);
+    script.channel = 2;
+    add_step(&script, OPEN);
+    write_bytes(&script.out, (uint8_t[]){1, 1, 9}, 3);
+    add_frame(&script, notifying, KEY_WRITABLE, runs[0]);
+    fuzz_seed(script.bytes, script.out.size);
+}
+
+void fuzz_make_seeds(void)
+{
+    for (enum key key = KEY_WRITABLE; key <= KEY_GRANTED; key++)
+        for (unsigned i = 0; i < COUNT_OF(runs); i++)
+            seed_transfers(key, runs[i], i % CHANNELS);
+    seed_lending_and_fences();
+}

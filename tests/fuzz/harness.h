@@ -1,0 +1,33 @@
+/* What the fuzzers share. They are linked so that no input can leave the process: the resolver
+ * takes only numbers, and a connection is a socket pair. */
+#ifndef PLAIT_TESTS_FUZZ_HARNESS_H
+#define PLAIT_TESTS_FUZZ_HARNESS_H
+
+#include "unit/check.h"
+
+#include <plait/plait.h>
+
+/* Each fuzzer defines these three. */
+void fuzz_set_up(void);
+void fuzz_make_seeds(void);
+void fuzz_one(const uint8_t *bytes, size_t size);
+
+/* Adds an input to the corpus. */
+void fuzz_seed(const void *bytes, size_t size);
+
+/* Makes this, not 0, every random byte from now on, so keys and proofs in a corpus stay valid. */
+void fuzz_set_random(uint8_t byte);
+
+/* A connected pair: the library's end, which does not block, and ours, which does. */
+void fuzz_socket_pair(int *library_end, int *our_end);
+/* Is given our end of each connection that the library makes, on the thread that makes it. */
+extern void (*fuzz_on_connect)(int fd);
+
+/* It formats its log, and checks that every line is printable. */
+plait_agent *fuzz_agent(void);
+void fuzz_log(void *context, plait_log_level level, const char *line);
+
+/* Some text, with no control characters and no broken UTF-8. */
+bool is_message(const char *text);
+
+#endif
