@@ -130,8 +130,7 @@ static void memory_of_the_wrong_kind_is_refused(void **state)
                            {REGISTER(agent, on_host, .name = NULL), 0, 1}};
     plait_pieces *pieces = NULL;
     assert_error(plait_pieces_ranges(mixed, 2, &pieces), PLAIT_ERR_INVALID, "host and GPU");
-    plait_region_info info = {.struct_size = sizeof info};
-    assert_ok(plait_region_describe(mixed[0].region, &info));
+    plait_region_info info = describe_region(mixed[0].region);
     assert_int_equal(info.memory, PLAIT_MEMORY_CUDA);
     assert_int_equal(info.device, gpu_ordinal());
 }

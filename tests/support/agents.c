@@ -15,10 +15,9 @@ RELEASER(plait_notification_free)
 
 plait_agent *start_agent(plait_agent_options options)
 {
-    /* The time limits are for a loaded machine. */
-    const char *settings[16] = {"bind=127.0.0.1:0", "connect_timeout=20s",
-                                getenv("PLAIT_LOG") ? "open=" : "log=off"};
-    for (size_t count = 3; options.settings && *options.settings; count++) {
+    /* The time limit is for a loaded machine. */
+    const char *settings[16] = {"bind=127.0.0.1:0", "connect_timeout=20s"};
+    for (size_t count = 2; options.settings && *options.settings; count++) {
         assert_true(count + 1 < COUNT_OF(settings));
         settings[count] = *options.settings++;
     }
@@ -49,6 +48,18 @@ plait_peer *connect_to(plait_agent *from, plait_agent *to)
     return own_peer(peer);
 }
 
+const char *address_of(plait_agent *agent)
+{
+    return text("127.0.0.1:%u", plait_agent_port(agent));
+}
+
+plait_peer *connect_by_address(plait_agent *from, const char *address)
+{
+    plait_peer *peer = NULL;
+    assert_ok(plait_connect(from, address, patience_ms(), &peer));
+    return own_peer(peer);
+}
+
 plait_region *own_region(plait_region *region)
 {
     return own(region, call_plait_region_close);
@@ -60,6 +71,13 @@ plait_region *register_buffer(plait_agent *agent, struct buffer buffer,
     plait_region *region = NULL;
     options.memory = buffer.memory;
     assert_ok(plait_register(agent, buffer.address, buffer.size, &options, &region));
+    return own_region(region);
+}
+
+plait_region *named_region(plait_peer *peer, const char *name)
+{
+    plait_region *region = NULL;
+    assert_ok(plait_peer_region(peer, name, &region));
     return own_region(region);
 }
 
@@ -136,6 +154,19 @@ plait_transfer_info describe(plait_transfer *transfer)
 {
     plait_transfer_info info = {.struct_size = sizeof info};
     assert_ok(plait_transfer_describe(transfer, &info));
+    return info;
+}
+
+void await_progress(plait_transfer *transfer)
+{
+    assert_eventually(describe(transfer).placed_bytes > 0);
+    assert_error(plait_transfer_wait(transfer, 0), PLAIT_PENDING, NULL);
+}
+
+plait_region_info describe_region(plait_region *region)
+{
+    plait_region_info info = {.struct_size = sizeof info};
+    assert_ok(plait_region_describe(region, &info));
     return info;
 }
 

@@ -17,12 +17,15 @@ struct bytes {
     size_t size;
 };
 
-/* On loopback alone and logging nothing, unless the options say otherwise. */
+/* On loopback alone, unless the options say otherwise. */
 #define START_AGENT(...)                                                                           \
     start_agent((plait_agent_options)PLAIT_INIT(plait_agent_options, __VA_ARGS__))
 plait_agent *start_agent(plait_agent_options options);
 struct bytes metadata_of(plait_agent *agent);
 plait_peer *connect_to(plait_agent *from, plait_agent *to);
+/* "127.0.0.1:PORT" */
+const char *address_of(plait_agent *agent);
+plait_peer *connect_by_address(plait_agent *from, const char *address);
 plait_peer *own_peer(plait_peer *peer);
 
 #define REGISTER(agent, buffer, ...)                                                               \
@@ -31,6 +34,7 @@ plait_peer *own_peer(plait_peer *peer);
 plait_region *register_buffer(plait_agent *agent, struct buffer buffer,
                               plait_region_options options);
 plait_region *own_region(plait_region *region);
+plait_region *named_region(plait_peer *peer, const char *name);
 /* The peer's handle to one of its agent's regions, or to a grant of one region. */
 plait_region *import_region(plait_peer *peer, plait_region *region);
 plait_region *import_grant(plait_peer *peer, plait_grant *grant);
@@ -46,7 +50,10 @@ plait_transfer *post(enum operation op, plait_peer *peer, plait_pieces *local, p
                      const plait_transfer_options *options);
 plait_transfer *notify(plait_peer *peer, const void *message, size_t size);
 plait_status finish(plait_transfer *transfer);
+/* Waits until some of it is placed, and asserts that it is not over. */
+void await_progress(plait_transfer *transfer);
 plait_transfer_info describe(plait_transfer *transfer);
+plait_region_info describe_region(plait_region *region);
 plait_rail_info rail_of(plait_peer *peer, size_t index);
 
 plait_notification *next_notification(plait_agent *agent);

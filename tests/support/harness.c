@@ -23,7 +23,7 @@ void *own(void *thing, void (*release)(void *))
     return thing;
 }
 
-void drop(void *thing)
+static struct owned take_out(void *thing)
 {
     struct owned **at = &newest;
     while (*at && (*at)->thing != thing)
@@ -32,7 +32,17 @@ void drop(void *thing)
     struct owned owned = **at;
     free(*at);
     *at = owned.older;
-    owned.release(thing);
+    return owned;
+}
+
+void drop(void *thing)
+{
+    take_out(thing).release(thing);
+}
+
+void disown(void *thing)
+{
+    take_out(thing);
 }
 
 void drop_newer_than(void *thing)

@@ -37,6 +37,8 @@ int end_test(void **state);
 void *own(void *thing, void (*release)(void *));
 /* Frees an owned thing now. */
 void drop(void *thing);
+/* Leaves an owned thing for the test to free. */
+void disown(void *thing);
 /* Frees all that came after `thing`; everything, for NULL. */
 void drop_newer_than(void *thing);
 /* Zeroed and owned. */

@@ -13,8 +13,9 @@ static const char *const *with_setting(const char *const *settings, const char *
 static struct side open_side(const char *name, const char *const *settings, plait_memory memory,
                              size_t size)
 {
-    struct side side = {.buffer = allocate(memory, size)};
-    side.agent = START_AGENT(.name = name, .settings = settings);
+    struct side side = {.buffer = allocate(memory, size), .log = open_log_capture()};
+    side.agent = START_AGENT(.name = name, .settings = settings, .log = capture_line,
+                             .log_context = side.log);
     side.region = REGISTER(side.agent, side.buffer, .name = "pool");
     return side;
 }
@@ -35,8 +36,7 @@ struct pair *open_pair(struct pair_options options)
         relay_set(pair->relays[i], options.faults);
     }
     pair->peer = connect_to(pair->a.agent, pair->b.agent);
-    assert_ok(plait_peer_region(pair->peer, "pool", &pair->remote));
-    own_region(pair->remote);
+    pair->remote = named_region(pair->peer, "pool");
     return pair;
 }
 

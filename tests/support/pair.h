@@ -3,6 +3,7 @@
 #define PLAIT_TESTS_SUPPORT_PAIR_H
 
 #include "agents.h"
+#include "log_capture.h"
 #include "relay.h"
 
 struct pair_options {
@@ -15,6 +16,7 @@ struct pair_options {
 
 struct side {
     plait_agent *agent;
+    struct log_capture *log;
     struct buffer buffer;
     plait_region *region;
 };
@@ -28,6 +30,10 @@ struct pair {
 };
 
 #define ON_GPUS .a_memory = PLAIT_MEMORY_CUDA, .b_memory = PLAIT_MEMORY_CUDA
+/* All of this takes many seconds, until the relay's faults change; what is in flight does not. */
+#define SLOW_PATH                                                                                  \
+    .size = 32 * MIB, .relays = 1, .faults.bytes_per_s = 4 * MIB,                                  \
+    .settings = SETTINGS("channels=1", "window=512KiB", "staging=16MiB")
 #define OPEN_PAIR(...) open_pair((struct pair_options){__VA_ARGS__})
 struct pair *open_pair(struct pair_options options);
 

@@ -1,0 +1,199 @@
+/* What only the simulated GPU can do on demand: fail, stall, and count. */
+#include "support/crew.h"
+#include "support/gpu.h"
+#include "support/model.h"
+
+#include <stdatomic.h>
+
+#define SMALL_STAGING .settings = SETTINGS("staging=16MiB")
+#define COUNTERS SIMGPU(simgpu_read_counters)()
+
+static plait_transfer *post_scattered(struct pair *pair, enum operation op,
+                                      const plait_transfer_options *options)
+{
+    plait_run run = {pair->a.region, 0, 256, 512, pair->a.buffer.size / 512};
+    plait_pieces *local = run_of(run);
+    run.region = pair->remote;
+    return post(op, pair->peer, local, run_of(run), options);
+}
+
+static void check_failed_copies(struct pair *pair, enum operation op, enum simgpu_failure when)
+{
+    const plait_transfer_options *options = NOTIFYING("never");
+    SIMGPU(simgpu_fail)(SIMGPU_COPY, 1, when);
+    assert_error(finish(pair_post(pair, op, 0, 100, options)), PLAIT_ERR_DEVICE, "LAUNCH_FAILED");
+    SIMGPU(simgpu_fail)(SIMGPU_COPY, 3, when);
+    assert_error(finish(pair_start(pair, op, options)), PLAIT_ERR_DEVICE, "LAUNCH_FAILED");
+    SIMGPU(simgpu_fail)(PLAIT_HAS_KERNEL ? SIMGPU_LAUNCH : SIMGPU_COPY, 1, when);
+    assert_error(finish(post_scattered(pair, op, options)), PLAIT_ERR_DEVICE, "LAUNCH_FAILED");
+
+    assert_arrives(pair, op, pair_start(pair, op, NOTIFYING("at last")));
+    assert_notified(pair->b.agent, "at last");
+}
+
+static void a_failed_copy_on_either_side_fails_the_transfer_and_notifies_nobody(void **state)
+{
+    for (int on_b = 0; on_b < 2; on_b++) {
+        struct pair *pair =
+            OPEN_PAIR(.size = 2 * MIB, .a_memory = !on_b, .b_memory = on_b, SMALL_STAGING);
+        FOR_EACH_OPERATION(op)
+        {
+            check_failed_copies(pair, op, SIMGPU_AT_SUBMISSION);
+            check_failed_copies(pair, op, SIMGPU_LATE);
+        }
+    }
+}
+
+static void without_the_kernel_plain_copies_serve_and_say_so(void **state)
+{
+    for (int on_b = 0; on_b < 2; on_b++) {
+        SIMGPU(simgpu_fail_module_loads)(true);
+        struct pair *pair = OPEN_PAIR(.size = MODEL_BUFFER_BYTES, .a_memory = !on_b,
+                                      .b_memory = on_b, SMALL_STAGING);
+        SIMGPU(simgpu_fail_module_loads)(false);
+        assert_int_equal(count_lines_with(on_b ? pair->b.log : pair->a.log, "copy kernel"), 1);
+        check_random_transfers(pair, 100 + 100 * on_b, SCALED(10, 4));
+
+        pair->a.buffer.size = 64 * KIB;
+        FOR_EACH_OPERATION(op)
+        {
+            plait_transfer *transfer = post_scattered(pair, op, NULL);
+            assert_ok(finish(transfer));
+            plait_transfer_info info = describe(transfer);
+            assert_true((on_b ? info.remote_path : info.local_path) & PLAIT_PATH_PLAIN_COPIES);
+            assert_true(info.slow_reason && strstr(info.slow_reason, "copy kernel"));
+        }
+    }
+}
+
+struct closing {
+    plait_grant *grant;
+    plait_region *region;
+    atomic_bool returned;
+};
+
+static void close_region_or_grant(void *context, size_t number)
+{
+    struct closing *closing = context;
+    plait_grant_revoke(closing->grant);
+    plait_region_close(closing->region);
+    closing->returned = true;
+}
+
+static void closing_and_revoking_wait_for_submitted_gpu_work(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.b_memory = PLAIT_MEMORY_CUDA, SMALL_STAGING);
+    for (int revoke = 0; revoke < 2; revoke++) {
+        struct closing *closing = scratch(sizeof *closing);
+        if (revoke) {
+            closing->grant = grant_of(pair->b.region, PLAIT_ACCESS_WRITE);
+            pair->remote = import_grant(pair->peer, closing->grant);
+            disown(closing->grant);
+        } else {
+            closing->region = REGISTER(pair->b.agent, pair->b.buffer, .name = NULL);
+            pair->remote = import_region(pair->peer, closing->region);
+            disown(closing->region);
+        }
+        void *hold = hold_gpu();
+        plait_transfer *transfer = pair_start(pair, WRITE, NULL);
+        assert_eventually(COUNTERS.queued_work > 0);
+        void *closer = start_crew(1, close_region_or_grant, closing);
+        plait_status while_held = plait_transfer_wait(transfer, 100);
+        bool returned_early = closing->returned;
+        drop(hold);
+        drop(closer);
+        assert_int_equal(while_held, PLAIT_PENDING);
+        assert_false(returned_early);
+        assert_filled(pair->b.buffer, pair->seed);
+    }
+}
+
+static void a_cancelled_read_does_not_end_before_its_copies(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = 4 * MIB, .a_memory = PLAIT_MEMORY_CUDA, SMALL_STAGING);
+    void *hold = hold_gpu();
+    plait_transfer *transfer = pair_start(pair, READ, NULL);
+    assert_eventually(COUNTERS.queued_work > 0);
+    plait_transfer_cancel(transfer);
+    assert_error(plait_transfer_wait(transfer, 100), PLAIT_PENDING, NULL);
+    drop(hold);
+    plait_status status = finish(transfer);
+    assert_true(status == PLAIT_ERR_CANCELLED || status == PLAIT_OK);
+}
+
+/* Staging fills up, so the bulk channels stop moving while the express channel still answers. */
+static void a_stalled_gpu_is_not_taken_for_a_dead_rail(void **state)
+{
+    struct pair *pair =
+        OPEN_PAIR(.size = 24 * MIB, .b_memory = PLAIT_MEMORY_CUDA, .relays = 2, SMALL_STAGING);
+    FOR_EACH_OPERATION(op)
+    {
+        fill(source_of(pair, op)->buffer, ++pair->seed);
+        void *hold = hold_gpu();
+        plait_transfer *transfer = pair_post(pair, op, 0, pair->a.buffer.size, NULL);
+        assert_error(plait_transfer_wait(transfer, 800), PLAIT_PENDING, NULL);
+        assert_ok(finish(notify(pair->peer, "", 0)));
+        drop(hold);
+        assert_arrives(pair, op, transfer);
+    }
+    assert_int_equal(rail_of(pair->peer, 0).failures + rail_of(pair->peer, 1).failures, 0);
+}
+
+static void nothing_is_set_up_or_synchronised_after_registration(void **state)
+{
+    struct pair *pair = OPEN_PAIR(ON_GPUS, .size = 8 * MIB, SMALL_STAGING);
+    struct simgpu_counters before = COUNTERS;
+    pair->remote = import_region(pair->peer, REGISTER(pair->b.agent, pair->b.buffer, .name = NULL));
+    FOR_EACH_OPERATION(op)
+    {
+        assert_ok(finish(pair_post(pair, op, 0, 8, NULL)));
+        assert_ok(finish(pair_post(pair, op, 0, 8 * MIB, NULL)));
+        assert_ok(finish(post_scattered(pair, op, NULL)));
+    }
+    struct simgpu_counters after = COUNTERS;
+    assert_int_equal(after.device_allocations, before.device_allocations);
+    assert_int_equal(after.pinned_bytes, before.pinned_bytes);
+    assert_int_equal(after.module_loads, before.module_loads);
+    assert_int_equal(after.streams_created, before.streams_created);
+    assert_int_equal(after.events_created, before.events_created);
+    assert_int_equal(after.default_stream_uses, before.default_stream_uses);
+    assert_int_equal(after.context_syncs, 0);
+}
+
+static void an_agent_keeps_to_its_gpu_and_its_budget_and_leaves_nothing(void **state)
+{
+    struct buffer buffer = allocate(PLAIT_MEMORY_CUDA, MIB);
+    struct simgpu_counters before = COUNTERS;
+    struct pair *pair = OPEN_PAIR(.size = MIB);
+    pair_move(pair, WRITE);
+    assert_memory_equal(COUNTERS.context_retains, before.context_retains,
+                        sizeof before.context_retains);
+
+    pair->a.region = REGISTER(pair->a.agent, buffer, .name = NULL);
+    assert_ok(finish(pair_post(pair, READ, 0, MIB, OPTIONS(.after_stream = true))));
+    assert_int_equal(describe_region(pair->a.region).device, 1);
+    assert_int_equal(COUNTERS.context_retains[0], 0);
+    assert_in_range(COUNTERS.pinned_bytes, 1, 192 * MIB);
+    assert_in_range(COUNTERS.device_bytes - before.device_bytes, 0, 128 * MIB);
+
+    drop(pair->a.agent);
+    struct simgpu_counters after = COUNTERS;
+    assert_int_equal(after.device_bytes, before.device_bytes);
+    assert_int_equal(
+        after.pinned_bytes + after.modules_open + after.streams_open + after.events_open, 0);
+    assert_int_equal(after.context_retains[1], before.context_retains[1]);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(a_failed_copy_on_either_side_fails_the_transfer_and_notifies_nobody),
+        TEST(without_the_kernel_plain_copies_serve_and_say_so),
+        TEST(closing_and_revoking_wait_for_submitted_gpu_work),
+        TEST(a_cancelled_read_does_not_end_before_its_copies),
+        TEST(a_stalled_gpu_is_not_taken_for_a_dead_rail),
+        TEST(nothing_is_set_up_or_synchronised_after_registration),
+        TEST(an_agent_keeps_to_its_gpu_and_its_budget_and_leaves_nothing),
+    };
+    return RUN_TESTS(tests, argv);
+}

@@ -1,0 +1,141 @@
+/* Notifications: their contents, their order, and the queue that holds them. */
+#include "support/crew.h"
+#include "support/pair.h"
+#include "support/sockets.h"
+
+static void any_bytes_up_to_the_limit_arrive_alone_or_with_a_transfer(void **state)
+{
+    const size_t sizes[] = {0, 1, 4096, 32 * KIB + 1, PLAIT_MAX_NOTIFICATION};
+    struct pair *pair = OPEN_PAIR(.size = MIB);
+    uint8_t *message = scratch(PLAIT_MAX_NOTIFICATION + 1);
+    pattern(message + 1, PLAIT_MAX_NOTIFICATION, 1);
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        const plait_transfer_options *options =
+            OPTIONS(.notification = message, .notification_size = sizes[i]);
+        plait_transfer *transfers[] = {
+            notify(pair->peer, message, sizes[i]),
+            pair_post(pair, WRITE, 0, 8, options),
+            pair_post(pair, READ, 8, 8, options),
+            pair_post(pair, WRITE, 16, MIB - 16, options),
+        };
+        for (size_t j = 0; j < COUNT_OF(transfers); j++) {
+            assert_ok(finish(transfers[j]));
+            plait_notification *notification = next_notification(pair->b.agent);
+            assert_string_equal(notification->sender, "A");
+            assert_int_equal(notification->size, sizes[i]);
+            assert_true(memcmp(notification->message, message, sizes[i]) == 0);
+        }
+    }
+    assert_error(plait_notify(pair->peer, message, PLAIT_MAX_NOTIFICATION + 1, NULL),
+                 PLAIT_ERR_LIMIT, "1048576");
+    assert_not_notified(pair->b.agent);
+}
+
+static void bare_notifications_arrive_once_and_in_order_through_resets(void **state)
+{
+    enum {
+        COUNT = 3000
+    };
+    struct pair *pair = OPEN_PAIR(.relays = 2);
+    uint32_t *message = scratch(64 * KIB);
+    for (*message = 0; *message < COUNT; ++*message) {
+        assert_ok(plait_notify(pair->peer, message, *message % 50 ? 4 : 64 * KIB, NULL));
+    }
+    for (uint32_t i = 0; i < COUNT; i++) {
+        assert_memory_equal(next_notification(pair->b.agent)->message, &i, sizeof i);
+        if (i % 500 == 0) {
+            relay_reset(pair->relays[0]);
+            relay_reset(pair->relays[1]);
+        }
+    }
+    assert_ok(finish(notify(pair->peer, "last", 4)));
+    assert_notified(pair->b.agent, "last");
+}
+
+static void a_notification_never_overtakes_data_on_a_slow_rail(void **state)
+{
+    for (plait_memory memory = PLAIT_MEMORY_HOST; memory <= PLAIT_MEMORY_CUDA; memory++) {
+        struct pair *pair =
+            OPEN_PAIR(.size = 4 * MIB, .b_memory = memory, .relays = 4,
+                      .settings = SETTINGS("channels=4", "scheduler=round-robin", "staging=16M"));
+        assert_eventually(describe(pair_move(pair, WRITE)).rails == 0xf);
+        for (size_t slow = 0; slow < 4; slow += 3) {
+            RELAY_SET(pair->relays[slow], .delay_ms = 20);
+            FOR_EACH_OPERATION(op)
+            {
+                plait_transfer *transfer = pair_start(pair, op, NOTIFYING("placed"));
+                assert_notified(pair->b.agent, "placed");
+                assert_filled(destination_of(pair, op)->buffer, pair->seed);
+                assert_ok(finish(transfer));
+            }
+            RELAY_SET(pair->relays[slow], .delay_ms = 0);
+        }
+    }
+}
+
+static void a_full_queue_refuses_notifications_and_nothing_else(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = MIB);
+    size_t accepted = 0;
+    plait_status status = PLAIT_OK;
+    while (accepted < 100 && !(status = finish(notify(pair->peer, pair->a.buffer.address, MIB))))
+        accepted++;
+    assert_error(status, PLAIT_ERR_BUSY, "queue is full");
+    assert_int_equal(plait_status_advice(status), PLAIT_ADVICE_RETRY);
+    pair_move(pair, WRITE);
+
+    next_notification(pair->b.agent);
+    assert_ok(finish(notify(pair->peer, pair->a.buffer.address, MIB)));
+    while (accepted--)
+        next_notification(pair->b.agent);
+    assert_not_notified(pair->b.agent);
+}
+
+static void the_descriptor_is_readable_exactly_while_notifications_wait(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = 1);
+    int fd = -1;
+    assert_ok(finish(notify(pair->peer, "1", 1)));
+    assert_ok(plait_notification_fd(pair->b.agent, &fd));
+    assert_ok(finish(notify(pair->peer, "2", 1)));
+    assert_notified(pair->b.agent, "1");
+    assert_true(is_readable(fd, 0));
+    assert_notified(pair->b.agent, "2");
+    assert_false(is_readable(fd, 0));
+    assert_ok(finish(notify(pair->peer, "3", 1)));
+    assert_true(is_readable(fd, 0));
+}
+
+static void take_one(void *agent, size_t number)
+{
+    plait_notification *notification = NULL;
+    EXPECT(plait_notification_take(agent, PLAIT_FOREVER, &notification) == PLAIT_OK);
+    plait_notification_free(notification);
+}
+
+static void each_waiting_thread_gets_one_and_a_timed_wait_gets_none(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = 1);
+    void *takers = start_crew(8, take_one, pair->b.agent);
+    plait_notification *notification = NULL;
+    int64_t start_ms = now_ms();
+    assert_error(plait_notification_take(pair->b.agent, 30, &notification), PLAIT_PENDING, NULL);
+    assert_true(now_ms() - start_ms >= 30);
+    for (int i = 0; i < 8; i++)
+        assert_ok(finish(notify(pair->peer, NULL, 0)));
+    drop(takers);
+    assert_not_notified(pair->b.agent);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(any_bytes_up_to_the_limit_arrive_alone_or_with_a_transfer),
+        TEST(bare_notifications_arrive_once_and_in_order_through_resets),
+        TEST(a_notification_never_overtakes_data_on_a_slow_rail),
+        TEST(a_full_queue_refuses_notifications_and_nothing_else),
+        TEST(the_descriptor_is_readable_exactly_while_notifications_wait),
+        TEST(each_waiting_thread_gets_one_and_a_timed_wait_gets_none),
+    };
+    return RUN_TESTS(tests, argv);
+}
