@@ -1,0 +1,161 @@
+/* Connections over rails. A cut loses nothing: as with TCP, bytes wait until the rail is mended. */
+#include "sim.h"
+
+enum {
+    /* Less than this slips in between the segments of bulk. */
+    SMALL_BYTES = 4 * KIB
+};
+
+/* Connections take turns on a wire, so each is heard often however slow the rail. */
+#define TURN_NS (2 * MILLISECOND)
+#define MAX_RETRANSMISSION_NS (400 * MILLISECOND)
+
+static enum side other(enum side side)
+{
+    return side == INITIATOR ? TARGET : INITIATOR;
+}
+
+struct connection *connection_new(const struct channel *channel)
+{
+    struct connection *connection = world_allocate(sizeof *connection);
+    connection->hello = (struct hello){.generation = channel->generation,
+                                       .channel_id = channel->id,
+                                       .place = channel->place,
+                                       .express = channel->express};
+    connection->rail = channel->rail;
+    for (enum side side = 0; side < SIDES; side++) {
+        connection->pipes[side] = (struct pipe){.connection = connection, .sender = side};
+        list_init(&connection->pipes[side].packets);
+    }
+    list_init(&connection->in.unstaged);
+    list_init(&connection->in.finished);
+    list_init(&connection->in.answers);
+    list_init(&connection->in.lent);
+    list_append(&world.connections, &connection->member);
+    return connection;
+}
+
+static void run_outbound(void *argument)
+{
+    struct connection *connection = argument;
+    connection->runs_ns[INITIATOR] = 0;
+    outbound_run(connection);
+}
+
+static void run_inbound(void *argument)
+{
+    struct connection *connection = argument;
+    connection->runs_ns[TARGET] = 0;
+    inbound_run(connection);
+}
+
+void connection_wake(struct connection *connection, enum side side, uint64_t at_ns)
+{
+    if (connection->runs_ns[side] != at_ns)
+        schedule(at_ns, side, side == INITIATOR ? run_outbound : run_inbound, connection);
+    connection->runs_ns[side] = at_ns;
+}
+
+static struct wire *wire_of(const struct pipe *pipe)
+{
+    return &world.wires[pipe->connection->rail][pipe->sender];
+}
+
+static void enqueue(struct pipe *pipe, const struct packet *packet, uint64_t leaves_ns)
+{
+    const struct wire *wire = wire_of(pipe);
+    if (leaves_ns < wire->cut_until_ns && pipe->held_until_ns < wire->cut_until_ns)
+        pipe->held_until_ns = wire->cut_until_ns + random_below(MAX_RETRANSMISSION_NS);
+    pipe->held_until_ns = max_u64(pipe->held_until_ns, leaves_ns);
+    struct packet *copy = world_allocate(sizeof *copy);
+    *copy = *packet;
+    copy->arrives_ns = pipe->held_until_ns + wire->latency_ns;
+    list_append(&pipe->packets, &copy->queued);
+    pipe->buffered += copy->bytes;
+    connection_wake(pipe->connection, other(pipe->sender), copy->arrives_ns);
+}
+
+void pipe_send(struct pipe *pipe, const struct packet *packet)
+{
+    if (!pipe->broken)
+        enqueue(pipe, packet, world.now_ns);
+}
+
+bool pipe_writable(const struct pipe *pipe)
+{
+    return world.now_ns >= pipe->busy_until_ns && pipe->buffered < world.socket_buffer_bytes &&
+           !pipe->broken;
+}
+
+void pipe_begin(struct pipe *pipe, const struct packet *packet, uint64_t payload_bytes)
+{
+    pipe->outgoing = *packet;
+    pipe->left = payload_bytes;
+    pipe->has_outgoing = true;
+}
+
+bool pipe_push(struct pipe *pipe)
+{
+    struct wire *wire = wire_of(pipe);
+    uint64_t rate = world.now_ns < wire->slow_until_ns ? wire->slow_bytes_per_s : wire->bytes_per_s;
+    uint64_t bytes = min_u64(pipe->left, rate * TURN_NS / SECOND);
+    if (bytes > 1 && one_in(3))
+        bytes /= 2;
+    pipe->left -= bytes;
+    pipe->outgoing.bytes = (uint32_t)bytes;
+    pipe->outgoing.continues = pipe->has_outgoing = pipe->left > 0;
+    uint64_t leaves_ns = world.now_ns;
+    if (bytes >= SMALL_BYTES) {
+        wire->free_ns = max_u64(wire->free_ns, world.now_ns) + bytes * SECOND / rate;
+        pipe->busy_until_ns = leaves_ns = wire->free_ns;
+        connection_wake(pipe->connection, pipe->sender, leaves_ns);
+    }
+    enqueue(pipe, &pipe->outgoing, leaves_ns);
+    return !pipe->has_outgoing;
+}
+
+void pipe_close(struct pipe *pipe)
+{
+    if (pipe->broken)
+        return;
+    while (!list_empty(&pipe->packets) && one_in(2))
+        list_remove(pipe->packets.previous);
+    pipe_send(pipe, &(struct packet){.kind = PACKET_CLOSE});
+    pipe->broken = true;
+}
+
+const struct packet *pipe_peek(const struct pipe *pipe)
+{
+    const struct packet *first = list_first(&pipe->packets, struct packet, queued);
+    return first && first->arrives_ns <= world.now_ns ? first : NULL;
+}
+
+bool pipe_receive(struct pipe *pipe, struct packet *packet)
+{
+    if (!pipe_peek(pipe))
+        return false;
+    *packet = *(struct packet *)list_pop(&pipe->packets, struct packet, queued);
+    if (pipe->buffered >= world.socket_buffer_bytes)
+        connection_wake(pipe->connection, pipe->sender, world.now_ns);
+    pipe->buffered -= packet->bytes;
+    return true;
+}
+
+void connection_reset(struct connection *connection, enum side noticed_by, uint64_t linger_ns)
+{
+    struct pipe *from = &connection->pipes[noticed_by];
+    struct pipe *to = &connection->pipes[other(noticed_by)];
+    trace("channel %" PRIu64 " is reset at the %s", connection->hello.channel_id,
+          noticed_by == INITIATOR ? "initiator" : "target");
+    pipe_close(from);
+    list_for_each (packet, &from->packets, struct packet, queued) {
+        packet->arrives_ns += linger_ns;
+        connection_wake(connection, other(noticed_by), packet->arrives_ns);
+    }
+    struct packet *reset = world_allocate(sizeof *reset);
+    reset->kind = PACKET_CLOSE;
+    list_init(&to->packets);
+    list_append(&to->packets, &reset->queued);
+    to->broken = true;
+    connection_wake(connection, noticed_by, world.now_ns);
+}

@@ -1,0 +1,203 @@
+/* What must hold, judged from what the models truly did and not from what the engine believes. */
+#include "sim.h"
+
+#include "base/settings.h"
+#include "link/internal.h"
+
+/* A tick, and the resumption of a suspended process. */
+#define GRACE_NS (150 * MILLISECOND)
+#define AFTER_DEADLINE_NS SECOND
+#define AFTER_CANCEL_NS (5 * SECOND)
+/* To find a rail that works and finish there, besides the time-outs on the way. */
+#define RECOVERY_NS (5 * SECOND)
+
+void job_give_cause(struct job *job, plait_status status)
+{
+    job->causes |= 1U << -status;
+}
+
+static bool is_over(const struct job *job)
+{
+    return job->ended && job->core.error.status != PLAIT_ERR_UNCONFIRMED;
+}
+
+static bool is_placed(const struct job *job)
+{
+    uint64_t reached = 0;
+    while (reached < job->core.bytes) {
+        const struct extent *extent = &job->placed[reached / MIN_CHUNK_BYTES];
+        if (extent->start != reached || extent->end <= reached)
+            return false;
+        reached = extent->end;
+    }
+    return reached == job->core.bytes;
+}
+
+void on_local_touch(const struct job *job)
+{
+    require(!job->ended, "transfer %u touched local memory after its end", job->id);
+    require(!job->held, "transfer %u touched local memory while it was held", job->id);
+}
+
+void on_remote_touch(const struct job *job)
+{
+    /* A revocation returns once the copies that were already submitted are done. */
+    require(!job->revoked || job->remote_gpu_users, "transfer %u used a revoked key", job->id);
+    require(!job->held, "transfer %u touched remote memory while it was held", job->id);
+    /* A READ may still be served on a lost channel, but nobody receives those bytes. */
+    require(job->core.op == OP_READ || !is_over(job),
+            "late write: transfer %u changed remote memory after it ended as %s", job->id,
+            plait_status_name(job->core.error.status));
+}
+
+void on_placed(struct job *job, uint64_t position, uint32_t bytes)
+{
+    struct extent *extent = &job->placed[position / MIN_CHUNK_BYTES];
+    require(!extent->end, "transfer %u placed a chunk twice", job->id);
+    *extent = (struct extent){position, position + bytes};
+}
+
+void on_notification(struct job *job)
+{
+    require(job->core.notifies && !job->held, "transfer %u notified unasked", job->id);
+    require(!job->notified, "transfer %u notified twice", job->id);
+    require(is_placed(job), "transfer %u notified before its data was placed", job->id);
+    require(!is_over(job), "transfer %u notified after its end", job->id);
+    job->notified = true;
+    if (job->core.bytes)
+        return;
+    require(job->id > world.last_bare_notification, "bare notification %u came after %u", job->id,
+            world.last_bare_notification);
+    world.last_bare_notification = job->id;
+}
+
+void on_chunk_sent(const struct connection *connection, const struct chunk *chunk)
+{
+    const struct job *job = container_of(chunk->transfer, struct job, core);
+    const struct chunk *oldest = list_first(&connection->out.channel->sent, struct chunk, queued);
+    trace("channel %" PRIu64 " sends request %" PRIu64 ": transfer %u, %u bytes at %" PRIu64 "%s",
+          connection->hello.channel_id, chunk->number, job->id, chunk->bytes, chunk->position,
+          chunk->notifies ? ", notifies" : "");
+    require(job->stopped_ns == NEVER && !job->ended, "stopped transfer %u sent more", job->id);
+    require(chunk->bytes <= MAX_CHUNK_BYTES, "a chunk is too large");
+    require(connection->out.bytes_in_flight < world.link.config.window_bytes,
+            "a full window took a chunk");
+    require(chunk->number - oldest->number < FRAME_WINDOW, "more requests than a fence can report");
+}
+
+void on_rail_report(unsigned rail)
+{
+    bool down = world.rails[rail].state == PLAIT_RAIL_DOWN;
+    trace("rail %u is reported %s %s", rail, down ? "down:" : "up",
+          down ? world.rails[rail].error.text : "");
+    /* A first handshake that meets a suspended peer cannot tell. */
+    bool has_worked = world.rails[rail].round_trip_ns;
+    require(!down || !has_worked || !world.rails_are_sound, "sound rail %u was reported down",
+            rail);
+}
+
+static void check_cause(struct job *job, plait_status status)
+{
+    if (world.now_ns >= job->core.deadline_ns)
+        job_give_cause(job, PLAIT_ERR_TIMEOUT);
+    if (!world.peer_is_reachable)
+        job_give_cause(job, PLAIT_ERR_UNREACHABLE);
+    if (world.target_dead || job->revoked)
+        job_give_cause(job, PLAIT_ERR_STALE);
+    if (world.odds.no_memory)
+        job_give_cause(job, PLAIT_ERR_NO_MEMORY);
+    if (job->causes && (job->core.op == OP_WRITE || job->core.notifies))
+        job_give_cause(job, PLAIT_ERR_UNCONFIRMED);
+    require(job->causes & 1U << -status, "transfer %u failed without cause as %s: %s", job->id,
+            plait_status_name(status), job->core.error.text);
+}
+
+void on_end(struct job *job)
+{
+    plait_status status = job->core.error.status;
+    trace("transfer %u ends: %s %s", job->id, plait_status_name(status),
+          status ? job->core.error.text : "");
+    require(!job->ended && status <= 0, "transfer %u ended twice, or as pending", job->id);
+    require(!job->local_users, "transfer %u ended while it uses local memory", job->id);
+    job->ended = true;
+    if (status) {
+        require(!job->notified || !is_over(job), "transfer %u notified, yet failed as %s", job->id,
+                plait_status_name(status));
+        check_cause(job, status);
+    } else {
+        require(is_placed(job), "transfer %u succeeded with bytes missing", job->id);
+        require(job->notified == job->core.notifies, "transfer %u succeeded unannounced", job->id);
+    }
+}
+
+static void check_time_limits(void)
+{
+    const struct host *host = &world.hosts[INITIATOR];
+    const struct link_config *config = &world.link.config;
+    /* Nothing ends while its own process is suspended, or its own GPU holds its memory. */
+    if (world.now_ns < max_u64(host->suspended_until_ns, host->gpu_stalled_until_ns) + GRACE_NS)
+        return;
+    uint64_t then_ns = world.now_ns - GRACE_NS;
+    /* The peer may be heard until its own time-out drops what it was left with. */
+    uint64_t limit_ns = RECOVERY_NS + config->connect_timeout_ns +
+                        (world.peer_is_reachable ? 0 : 2 * config->peer_timeout_ns);
+    list_for_each (job, &world.link.transfers, struct job, core.member) {
+        uint64_t deadline_ns = max_u64(job->core.deadline_ns, job->started_ns);
+        require(elapsed_ns(then_ns, deadline_ns) < AFTER_DEADLINE_NS,
+                "transfer %u outlived its deadline", job->id);
+        require(elapsed_ns(then_ns, job->stopped_ns) < AFTER_CANCEL_NS,
+                "transfer %u outlived its cancellation", job->id);
+        require(job->held ||
+                    elapsed_ns(then_ns, max_u64(job->started_ns, world.calm_ns)) < limit_ns,
+                "transfer %u hangs, with the peer %s", job->id,
+                world.peer_is_reachable ? "in reach" : "perhaps out of reach");
+    }
+}
+
+static bool has_work(enum size_class size_class)
+{
+    return !list_empty(&world.link.ready[size_class]) ||
+           !list_empty(&world.link.uncarved[size_class]);
+}
+
+/* A tick would hide a lost wake-up, at the cost of a pause. */
+static void check_channels(void)
+{
+    const struct link *link = &world.link;
+    unsigned bulk = 0;
+    unsigned express = 0;
+    bool asleep[2] = {false, false}; /* by whether it is the express channel */
+    bool busy[2] = {false, false};
+    list_for_each (channel, &link->channels, struct channel, member) {
+        const struct connection *connection = channel->connection;
+        bool in_use = channel->state == CHANNEL_OPEN && !channel->retiring;
+        express += channel->express;
+        bulk += in_use && !channel->express;
+        asleep[channel->express] |= in_use && !fences_block(link, channel);
+        busy[channel->express] |= channel->questions || !list_empty(&channel->sent) ||
+                                  !pipe_writable(&connection->pipes[INITIATOR]);
+        busy[false] |= link->rails[channel->rail].bytes_in_flight > 0;
+        require(connection->out.woken || !(channel->must_close || channel->must_let_go),
+                "channel %" PRIu64 " was not woken to close or let go", channel->id);
+    }
+    require(express <= 1, "there are two express channels");
+    require(bulk <= (link->config.channels ? link->config.channels : MAX_CHANNELS),
+            "%u bulk channels are in use", bulk);
+    if (world.pending_wakes)
+        return;
+    require(!asleep[true] || busy[true] || !has_work(CLASS_EXPRESS),
+            "the express channel sleeps while work waits");
+    require(!asleep[false] || busy[false] || (link->express_carries_bulk && busy[true]) ||
+                !(has_work(CLASS_SHORT) || has_work(CLASS_LONG)),
+            "every bulk channel sleeps while work waits");
+}
+
+void check_link(void)
+{
+    check_time_limits();
+    check_channels();
+    require(!world.live_jobs || world.timer_ns <= world.now_ns + 2 * TICK_NS,
+            "no tick is due while transfers run");
+    for (unsigned i = 0; world.rails_are_sound && i < world.link.rail_count; i++)
+        require(!world.rails[i].failures, "sound rail %u failed: %s", i, world.rails[i].error.text);
+}

@@ -1,0 +1,353 @@
+/* A run has four acts: transfers meet faults; the mended rails must come back into use; the idle
+ * link must fall asleep; and once closed it must leave nothing behind. */
+#include "scenario.h"
+
+#include "sim.h"
+
+#define MEGABYTE 1000000ULL
+/* Shorter than any idle time-out, so that a burst of traffic finds the channels of the last. */
+#define POLL_NS (90 * MILLISECOND)
+#define REJOIN_NS (5 * SECOND)
+
+enum climate {
+    SLOW,       /* processes and GPUs pause, but the network is sound */
+    SURVIVABLE, /* one rail always works, though its connections may not */
+    HOSTILE,
+    CLIMATES
+};
+
+static struct scenario {
+    enum climate climate;
+    unsigned rail_count, safe_rail;
+    uint64_t span_ns;
+    unsigned faults_left, posts_left;
+    bool any_rail_lost;
+    uint64_t rejoin_from_ns, bytes_before[MAX_RAILS];
+} plan;
+
+#define PICK(...)                                                                                  \
+    ((const uint64_t[]){__VA_ARGS__}[random_below(COUNT_OF(((uint64_t[]){__VA_ARGS__})))])
+
+static uint64_t soon(uint64_t most_ns)
+{
+    return world.now_ns + random_scale(10 * MICROSECOND, most_ns);
+}
+
+/* Extends a fault that will pass. */
+static void prolong(uint64_t *until_ns, uint64_t most_ns, const char *what, unsigned which)
+{
+    uint64_t end_ns = world.now_ns + random_scale(20 * MILLISECOND, most_ns);
+    trace("%s %u until %" PRIu64 " ms", what, which, (uint64_t)(end_ns / MILLISECOND));
+    *until_ns = max_u64(*until_ns, end_ns);
+    world.calm_ns = max_u64(world.calm_ns, end_ns);
+}
+
+static void stall_gpu(void)
+{
+    enum side side = random_below(SIDES);
+    prolong(&world.hosts[side].gpu_stalled_until_ns, 4 * SECOND, "stalled: the GPU of side", side);
+}
+
+static void suspend(void)
+{
+    enum side side = one_in(4) ? INITIATOR : TARGET;
+    /* A peer that no channel reaches, now or after a reset, has only the connect time-out. */
+    bool connected = plan.climate != SURVIVABLE && world.link.express &&
+                     world.link.express->state == CHANNEL_OPEN;
+    /* Pauses in quick succession cannot be told from a silent channel. */
+    if (world.now_ns >= SECOND + max_u64(world.hosts[INITIATOR].suspended_until_ns,
+                                         world.hosts[TARGET].suspended_until_ns))
+        prolong(&world.hosts[side].suspended_until_ns, connected ? 5 * SECOND : 2 * SECOND,
+                "suspended: side", side);
+}
+
+/* False for the rail that must keep working. */
+static bool pick_victim(unsigned *rail)
+{
+    *rail = (unsigned)random_below(plan.rail_count);
+    return plan.climate == HOSTILE || *rail != plan.safe_rail;
+}
+
+static void cut_rail(void)
+{
+    unsigned rail;
+    if (!pick_victim(&rail))
+        return;
+    uint64_t until_ns = one_in(5) ? AGES_NS : 0;
+    if (until_ns)
+        trace("cut for good: rail %u", rail);
+    else
+        prolong(&until_ns, 6 * SECOND, "cut: rail", rail);
+    uint64_t spared = random_below(2 * SIDES);
+    for (enum side side = 0; side < SIDES; side++) {
+        struct wire *wire = &world.wires[rail][side];
+        if (side != spared)
+            wire->cut_until_ns = max_u64(wire->cut_until_ns, until_ns);
+    }
+    plan.any_rail_lost = true;
+}
+
+static void slow_rail(void)
+{
+    unsigned rail = (unsigned)random_below(plan.rail_count);
+    struct wire *wire = &world.wires[rail][random_below(SIDES)];
+    wire->slow_bytes_per_s = random_scale(4 * MEGABYTE, 64 * MEGABYTE);
+    prolong(&wire->slow_until_ns, 2 * SECOND, "slowed: rail", rail);
+}
+
+static void refuse_connections(void)
+{
+    unsigned rail;
+    if (pick_victim(&rail))
+        prolong(&world.refusing_until_ns[rail], 3 * SECOND, "refusing: rail", rail);
+    plan.any_rail_lost = true;
+}
+
+static void reset_connections(void)
+{
+    unsigned odds = (unsigned)PICK(1, 2, 4);
+    list_for_each (connection, &world.connections, struct connection, member)
+        if (connection->out.channel && one_in(odds) &&
+            (connection->out.open || plan.climate == HOSTILE))
+            connection_reset(connection, one_in(4) ? TARGET : INITIATOR,
+                             random_scale(100 * MICROSECOND, 4 * SECOND));
+}
+
+/* As when a middlebox forgets them, on a rail that still works. */
+static void delay_connections(void)
+{
+    unsigned odds = (unsigned)PICK(1, 2, 4);
+    list_for_each (connection, &world.connections, struct connection, member) {
+        uint64_t *until_ns = &connection->pipes[random_below(SIDES)].held_until_ns;
+        if (!connection->out.open || !one_in(odds))
+            continue;
+        if (one_in(3)) {
+            trace("silent for good: channel %" PRIu64, connection->hello.channel_id);
+            *until_ns = max_u64(*until_ns, AGES_NS);
+        } else {
+            prolong(until_ns, 2 * SECOND, "delayed: channel",
+                    (unsigned)connection->hello.channel_id);
+        }
+    }
+}
+
+static void abort_link(void)
+{
+    schedule(world.now_ns, INITIATOR, initiator_abort, NULL);
+}
+
+static void kill_target(void)
+{
+    if (!one_in(3))
+        return;
+    trace("the target is killed");
+    target_kill(soon(SECOND));
+}
+
+/* Each climate has the faults of those before it. */
+static const struct {
+    enum climate climate;
+    void (*strike)(void);
+} faults[] = {
+    {SLOW, stall_gpu},
+    {SLOW, suspend},
+    {SURVIVABLE, cut_rail},
+    {SURVIVABLE, cut_rail},
+    {SURVIVABLE, slow_rail},
+    {SURVIVABLE, refuse_connections},
+    {SURVIVABLE, reset_connections},
+    {SURVIVABLE, reset_connections},
+    {SURVIVABLE, delay_connections},
+    {SURVIVABLE, abort_link},
+    {HOSTILE, kill_target},
+};
+
+static void strike(void *unused)
+{
+    (void)unused;
+    size_t index;
+    do
+        index = random_below(COUNT_OF(faults));
+    while (faults[index].climate > plan.climate);
+    faults[index].strike();
+    world.calm_ns = max_u64(world.calm_ns, world.now_ns);
+    plan.faults_left--;
+}
+
+static void strike_soon(uint64_t most_ns)
+{
+    plan.faults_left++;
+    schedule(soon(most_ns), OUTSIDE, strike, NULL);
+}
+
+static void revoke_key(void *argument)
+{
+    struct job *job = argument;
+    trace("the key of transfer %u is revoked", job->id);
+    job->revoked = true;
+}
+
+static void post_transfer(void)
+{
+    uint64_t bytes = PICK(0, random_scale(1, 32 * KIB), random_scale(32 * KIB, 4 * MIB),
+                          random_scale(MIB, 12 * MIB));
+    struct job *job = job_new(bytes && one_in(2) ? OP_READ : OP_WRITE, bytes);
+    job->core.notifies = !bytes || one_in(2);
+    job->core.message_size = job->core.notifies ? (uint32_t)random_scale(1, 64 * KIB) - 1 : 0;
+    job->core.staged = bytes && one_in(3);
+    job->remote_on_gpu = one_in(3);
+    job->core.held = bytes && one_in(10);
+    if (one_in(8))
+        job->core.deadline_ns = soon(2 * SECOND);
+    job_post(job);
+    if (job->held)
+        schedule(soon(SECOND), INITIATOR, job_release, job);
+    if (one_in(8))
+        schedule(soon(SECOND), INITIATOR, job_cancel, job);
+    if (bytes && one_in(12))
+        schedule(soon(SECOND), TARGET, revoke_key, job);
+}
+
+/* Enough, at times, to fill the window of frames that a fence can report. */
+static void post_notifications(void)
+{
+    for (uint64_t count = one_in(16) ? FRAME_WINDOW + 50 : random_scale(2, 16); count--;) {
+        struct job *job = job_new(OP_WRITE, 0);
+        job->core.notifies = true;
+        job_post(job);
+    }
+}
+
+/* Faults follow posts closely, since they teach most while something is in flight. */
+static void post_burst(void *unused)
+{
+    (void)unused;
+    for (uint64_t count = 1 + random_below(4); count--;) {
+        if (one_in(10))
+            post_notifications();
+        else
+            post_transfer();
+    }
+    for (uint64_t count = random_below(3); count--;)
+        strike_soon(one_in(3) ? SECOND : 5 * MILLISECOND);
+    if (--plan.posts_left)
+        schedule(soon(plan.span_ns), INITIATOR, post_burst, NULL);
+}
+
+static void close_sleeping_link(void *unused)
+{
+    require(world.link.tick_due_ns == NEVER, "an idle link keeps ticking");
+    list_for_each (channel, &world.link.channels, struct channel, member)
+        require(channel->express || !world.link.config.idle_timeout_ns,
+                "idle channel %" PRIu64 " stays open", channel->id);
+    initiator_abort(unused);
+}
+
+/* The first rail that works, is wanted, and has carried nothing since the faults passed. */
+static bool find_unused_rail(unsigned *rail)
+{
+    const struct link_config *config = &world.link.config;
+    if (!plan.any_rail_lost || !world.peer_is_reachable || config->round_robin ||
+        (config->channels && config->channels < plan.rail_count))
+        return false;
+    for (*rail = 0; *rail < plan.rail_count; ++*rail) {
+        const struct wire *wires = world.wires[*rail];
+        if (wires[INITIATOR].cut_until_ns < AGES_NS && wires[TARGET].cut_until_ns < AGES_NS &&
+            !world.rails[*rail].spare && world.rails[*rail].bytes == plan.bytes_before[*rail])
+            return true;
+    }
+    return false;
+}
+
+static void offer_traffic(void *unused)
+{
+    unsigned rail;
+    if (find_unused_rail(&rail)) {
+        require(world.now_ns < plan.rejoin_from_ns + REJOIN_NS, "mended rail %u is not used", rail);
+        /* A rail that is down is only being probed, for which little traffic is enough. */
+        bool down = world.rails[rail].state == PLAIT_RAIL_DOWN;
+        if (!world.live_jobs)
+            job_post(job_new(random_below(OP_COUNT), down ? 64 * KIB : plan.rail_count * 3 * MIB));
+    } else if (!world.live_jobs) {
+        schedule(world.now_ns + 60 * SECOND, INITIATOR, close_sleeping_link, unused);
+        return;
+    }
+    schedule(world.now_ns + POLL_NS, INITIATOR, offer_traffic, unused);
+}
+
+static void await_calm(void *unused)
+{
+    if (plan.posts_left || plan.faults_left || world.now_ns < world.calm_ns) {
+        schedule(max_u64(world.now_ns + POLL_NS, world.calm_ns), INITIATOR, await_calm, unused);
+        return;
+    }
+    trace("the faults have passed");
+    world.odds.late_hello = 0;
+    plan.rejoin_from_ns = world.now_ns;
+    for (unsigned i = 0; i < plan.rail_count; i++)
+        plan.bytes_before[i] = world.rails[i].bytes;
+    offer_traffic(unused);
+}
+
+static void draw_hardware(void)
+{
+    uint64_t latency_ns = random_scale(5 * MICROSECOND, one_in(8) ? 20 * MILLISECOND : MILLISECOND);
+    uint64_t bytes_per_s = random_scale(250 * MEGABYTE, 4000 * MEGABYTE);
+    for (unsigned rail = 0; rail < plan.rail_count; rail++) {
+        struct wire wire = {.bytes_per_s = bytes_per_s + random_below(bytes_per_s),
+                            .latency_ns = latency_ns + random_below(latency_ns)};
+        world.wires[rail][INITIATOR] = world.wires[rail][TARGET] = wire;
+    }
+    world.socket_buffer_bytes = PICK(MIB, 4 * MIB);
+    for (enum side side = 0; side < SIDES; side++) {
+        world.hosts[side].gpu_latency_ns = random_scale(20 * MICROSECOND, 5 * MILLISECOND);
+        world.hosts[side].slots = (unsigned)PICK(2, 8, 64);
+    }
+}
+
+static void draw_link(void)
+{
+    struct link_config config = {.channels = (unsigned)PICK(0, 0, 0, 1, 2, 3, 8, 64),
+                                 .workers = (unsigned)PICK(1, 2, 4, 8),
+                                 .window_bytes = PICK(512 * KIB, 2 * MIB, 8 * MIB),
+                                 .round_robin = one_in(8),
+                                 .connect_timeout_ns = 3 * SECOND,
+                                 .peer_timeout_ns = 30 * SECOND,
+                                 .idle_timeout_ns = PICK(0, 100 * MILLISECOND, 10 * SECOND)};
+    if (plan.climate == HOSTILE) {
+        config.connect_timeout_ns = PICK(200 * MILLISECOND, SECOND, 3 * SECOND);
+        config.peer_timeout_ns = PICK(300 * MILLISECOND, 2 * SECOND, 5 * SECOND);
+    }
+    initiator_begin(&config, plan.rail_count);
+    unsigned spares = one_in(4) ? (unsigned)random_below(plan.rail_count) : 0;
+    for (unsigned i = 0; i < spares; i++)
+        world.rails[plan.rail_count - 1 - i].spare = true;
+    trace("climate %u, %u rails (%u spare), channels %u, workers %u, window %" PRIu64 "%s",
+          plan.climate, plan.rail_count, spares, config.channels, config.workers,
+          config.window_bytes, config.round_robin ? ", round-robin" : "");
+}
+
+void scenario_begin(void)
+{
+    plan = (struct scenario){0};
+    plan.climate = PICK(SLOW, SURVIVABLE, SURVIVABLE, HOSTILE, HOSTILE);
+    plan.rail_count = 1 + (unsigned)random_below(MAX_RAILS);
+    plan.safe_rail = (unsigned)random_below(plan.rail_count);
+    plan.span_ns = PICK(10 * MILLISECOND, 2 * SECOND);
+    plan.posts_left = 1 + (unsigned)random_below(6);
+    world.rails_are_sound = plan.climate == SLOW;
+    world.peer_is_reachable = plan.climate != HOSTILE;
+    world.odds.full_queue = (unsigned)PICK(0, 0, 4);
+    world.odds.gpu_error = (unsigned)PICK(0, 0, 0, 30);
+    if (plan.climate == HOSTILE) {
+        world.odds.late_hello = (unsigned)PICK(0, 4);
+        world.odds.lost_record = (unsigned)PICK(0, 1);
+        world.odds.no_memory = (unsigned)PICK(0, 0, 0, 20);
+    }
+    draw_hardware();
+    draw_link();
+    if (one_in(4))
+        strike_soon(MILLISECOND);
+    schedule(soon(200 * MILLISECOND), INITIATOR, post_burst, NULL);
+    schedule(world.now_ns, INITIATOR, await_calm, NULL);
+}
