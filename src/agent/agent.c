@@ -44,15 +44,6 @@ void agent_release(plait_agent *agent)
     free(agent);
 }
 
-struct loop *agent_choose_loop(plait_agent *agent, bool express)
-{
-    struct loop *best = &agent->loops[express ? 0 : 1];
-    for (unsigned i = 2; i < agent->loop_count && !express; i++)
-        if (atomic_load(&agent->loops[i].load) < atomic_load(&best->load))
-            best = &agent->loops[i];
-    return best;
-}
-
 static plait_status begin_metadata(const plait_agent *agent, size_t room, struct metadata *metadata,
                                    struct error *error)
 {
@@ -133,7 +124,8 @@ static plait_status start_loops(plait_agent *agent, struct error *error)
 {
     uint64_t workers = agent->settings.workers;
     if (!workers)
-        workers = min_u64(max_u64(usable_cpu_count() / 2, FEWEST_WORKERS), MOST_AUTOMATIC_WORKERS);
+        workers =
+            min_u64(max_u64(usable_cpu_count() * 3 / 4, FEWEST_WORKERS), MOST_AUTOMATIC_WORKERS);
     agent->loops = calloc(1 + workers, sizeof *agent->loops);
     if (!agent->loops)
         return fail_no_memory(error);

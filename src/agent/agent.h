@@ -40,7 +40,6 @@ plait_status agent_enter(plait_agent *agent, struct error *error);
 void agent_leave(plait_agent *agent);
 void agent_release(plait_agent *agent);
 
-struct loop *agent_choose_loop(plait_agent *agent, bool express);
 /* A number that this process has not used before, and never 0. */
 uint64_t next_serial(void);
 /* Metadata with the given regions and no way to connect. */

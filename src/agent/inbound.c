@@ -15,30 +15,29 @@ static void evict(void *argument)
     actor_wake(&connection->actor);
 }
 
-static plait_status seek_admission(struct inbound *connection)
+static void send_welcome(struct tcp_stream *stream, const plait_agent *agent, plait_status status,
+                         uint64_t record_id)
 {
-    struct targets *targets = &connection->agent->targets;
-    const struct hello *hello = &connection->handshake.hello;
-    plait_status status = PLAIT_OK;
-    if (!connection->target)
-        status = targets_join(targets, &hello->link, evict, &connection->target);
-    if (!status) {
-        pthread_mutex_lock(&targets->lock);
-        status = record_admit(&connection->target->record, hello, connection, &connection->record);
-        pthread_mutex_unlock(&targets->lock);
-    }
-    if (status == PLAIT_PENDING)
-        return status;
-    struct tcp_stream *stream = connection->stream;
     struct welcome welcome = {.status = status,
-                              .record_id = status ? 0 : connection->target->record_id,
+                              .record_id = record_id,
                               .through_own_nic =
-                                  tcp_answers_through_own_nic(stream->fd, &connection->agent->host),
+                                  tcp_answers_through_own_nic(stream->fd, &agent->host),
                               .seen_from = tcp_peer_address(stream->fd)};
     struct writer out = tcp_message(stream);
     welcome_write(&out, &welcome);
     tcp_queue(stream, &out);
     tcp_flush(stream);
+}
+
+static plait_status seek_admission(struct inbound *connection)
+{
+    struct targets *targets = &connection->agent->targets;
+    pthread_mutex_lock(&targets->lock);
+    plait_status status = record_admit(&connection->target->record, &connection->handshake.hello,
+                                       connection, &connection->record);
+    pthread_mutex_unlock(&targets->lock);
+    if (status != PLAIT_PENDING)
+        send_welcome(connection->stream, connection->agent, status, connection->target->record_id);
     return status;
 }
 
@@ -137,6 +136,12 @@ static void close_socket(struct inbound *connection)
     free_requests(&connection->lent, false);
 }
 
+static void leave(struct inbound *connection, const struct loop *loop)
+{
+    placement_vacate(&connection->target->placement, connection->agent, loop);
+    targets_leave(&connection->agent->targets, connection->target, connection->record);
+}
+
 static void run_inbound(struct actor *actor)
 {
     struct inbound *connection = container_of(actor, struct inbound, actor);
@@ -149,19 +154,24 @@ static void run_inbound(struct actor *actor)
     free_requests(&connection->answers, true);
     if (connection->job_count)
         return;
-    if (connection->target)
-        targets_leave(&connection->agent->targets, connection->target, connection->record);
+    leave(connection, actor->loop);
     actor_remove(actor);
     layout_destroy(&connection->in_layout);
     layout_destroy(&connection->out_layout);
     free(connection);
 }
 
-void inbound_start(void *agent, struct tcp_stream *stream, const struct handshake *handshake)
+void inbound_start(void *context, struct tcp_stream *stream, const struct handshake *handshake)
 {
+    plait_agent *agent = context;
     struct inbound *connection = calloc(1, sizeof *connection);
-    if (!connection) {
+    plait_status status = connection ? targets_join(&agent->targets, &handshake->hello.link, evict,
+                                                    &connection->target)
+                                     : PLAIT_ERR_NO_MEMORY;
+    if (status) {
+        send_welcome(stream, agent, status, 0);
         tcp_stream_free(stream);
+        free(connection);
         return;
     }
     connection->agent = agent;
@@ -179,8 +189,10 @@ void inbound_start(void *agent, struct tcp_stream *stream, const struct handshak
     for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++)
         connection->waiters[direction].actor = &connection->actor;
     struct error error;
-    if (loop_add(agent_choose_loop(agent, handshake->hello.express), &connection->actor,
-                 run_inbound, stream->fd, &error)) {
+    struct loop *loop =
+        placement_choose(&connection->target->placement, agent, handshake->hello.express);
+    if (loop_add(loop, &connection->actor, run_inbound, stream->fd, &error)) {
+        leave(connection, loop);
         tcp_stream_free(stream);
         free(connection);
     }

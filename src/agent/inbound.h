@@ -12,6 +12,8 @@ struct request {
     struct frame frame;
     struct copy_job job;
     struct letter *letter;
+    uint64_t submitted_ns;
+    uint32_t gpu_wait_us;
     struct list queued;
 };
 
@@ -44,8 +46,8 @@ struct inbound {
     struct list finished; /* jobs that the GPU thread is done with */
 };
 
-/* The listener's `admit`. */
-void inbound_start(void *agent, struct tcp_stream *stream, const struct handshake *handshake);
+/* The listener's `admit`; the context is the agent. */
+void inbound_start(void *context, struct tcp_stream *stream, const struct handshake *handshake);
 
 /* inbound_requests.c. IO_DONE means that there is more to read. */
 enum io_result inbound_receive(struct inbound *connection);

@@ -57,7 +57,8 @@ static void queue_answer(struct inbound *connection, struct request *request)
     struct frame reply = {.type = FRAME_ANSWER,
                           .status = outcome->status,
                           .path = request->job.path,
-                          .number = request->frame.number};
+                          .number = request->frame.number,
+                          .gpu_wait_us = request->gpu_wait_us};
     if (request->frame.type == FRAME_PING)
         reply.type = FRAME_PONG;
     else if (request->frame.type == FRAME_FENCE)

@@ -49,6 +49,8 @@ static void job_done(struct copy_job *job)
 {
     struct request *request = container_of(job, struct request, job);
     struct inbound *connection = request->connection;
+    uint64_t waited_us = (clock_now_ns() - request->submitted_ns) / MICROSECOND;
+    request->gpu_wait_us = (uint32_t)min_u64(waited_us, UINT32_MAX);
     wakes_hold();
     pthread_mutex_lock(&connection->lock);
     list_append(&connection->finished, &request->queued);
@@ -60,6 +62,7 @@ static void job_done(struct copy_job *job)
 static void submit(struct request *request)
 {
     request->connection->job_count++;
+    request->submitted_ns = clock_now_ns();
     gpu_submit(gpu_of(request), &request->job);
 }
 

@@ -13,6 +13,7 @@ struct initiator {
     struct identity peer;
     struct id link_id;
     struct routes routes;
+    struct placement placement;
 
     /* Taken after a connection's lock, and before those of staging and the GPU. */
     pthread_mutex_t lock;

@@ -131,6 +131,7 @@ static void close_connection(struct outbound *connection)
         log_line(&initiator->agent->logger, PLAIT_LOG_DEBUG, "peer \"%s\" at %s",
                  initiator->peer_name, error->text);
     }
+    placement_vacate(&initiator->placement, initiator->agent, connection->actor.loop);
     uint64_t now_ns = initiator_lock(initiator);
     link_closed(&initiator->link, connection->channel, error, now_ns);
     initiator_unlock(initiator, now_ns);
@@ -177,8 +178,9 @@ plait_status outbound_start(struct initiator *initiator, struct channel *channel
     pthread_mutex_init(&connection->lock, NULL);
     layout_init(&connection->out_layout);
     layout_init(&connection->in_layout);
-    if (loop_add(agent_choose_loop(initiator->agent, channel->express), &connection->actor,
-                 run_outbound, -1, error)) {
+    struct loop *loop = placement_choose(&initiator->placement, initiator->agent, channel->express);
+    if (loop_add(loop, &connection->actor, run_outbound, -1, error)) {
+        placement_vacate(&initiator->placement, initiator->agent, loop);
         free(connection);
         return error->status;
     }

@@ -132,6 +132,7 @@ static enum io_result violation(struct outbound *connection, const char *what)
 static void report_answer(struct outbound *connection, struct chunk *chunk, uint64_t now_ns)
 {
     struct link *link = &connection->initiator->link;
+    link_note_gpu_wait(link, connection->channel, connection->frame.gpu_wait_us * MICROSECOND);
     if (connection->frame.flags & FRAME_LENT && elapsed_ns(now_ns, chunk->sent_ns) > LEASE_NS)
         link_answer_expired(link, connection->channel, chunk, now_ns);
     else if (link_answered(link, connection->channel, chunk, &connection->outcome, now_ns))

@@ -2,6 +2,7 @@
 #ifndef PLAIT_AGENT_TARGETS_H
 #define PLAIT_AGENT_TARGETS_H
 
+#include "agent/placement.h"
 #include "link/record.h"
 #include "memory/staging.h"
 
@@ -10,6 +11,7 @@ struct target {
     uint64_t record_id; /* a record that was dropped and made again has another */
     struct link_record record;
     struct staging_account accounts[DIRECTION_COUNT][2]; /* by direction, then express */
+    struct placement placement;
     unsigned connections;
     struct list unused;
 };

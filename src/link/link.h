@@ -145,7 +145,7 @@ struct link {
     struct list unstaged[CLASS_COUNT][OP_COUNT]; /* transfers that wait for slots */
     struct list ready[CLASS_COUNT];              /* chunks */
     struct list draining;                        /* stopped transfers */
-    uint64_t unsent_bulk, last_turn;
+    uint64_t unsent_bulk, last_turn, peer_gpu_wait_ns;
     bool long_sends_next, long_stages_next[OP_COUNT];
 
     uint64_t proof_ns; /* the peer ran at some time after this */
@@ -225,6 +225,8 @@ struct chunk *link_answer_begins(struct link *link, struct channel *channel, uin
  * link_staged(). */
 bool link_answered(struct link *link, struct channel *channel, struct chunk *chunk,
                    const struct error *outcome, uint64_t now_ns);
+/* How long the peer says that a chunk waited for its GPU. Windows grow to cover that. */
+void link_note_gpu_wait(struct link *link, const struct channel *channel, uint64_t wait_ns);
 /* The answer to a READ cannot be trusted: ask again. */
 void link_answer_expired(struct link *link, struct channel *channel, struct chunk *chunk,
                          uint64_t now_ns);

@@ -12,6 +12,10 @@ enum {
     MIN_SAMPLE_CHUNKS = 8
 };
 
+/* What keeps one connection busy when the peer is near and answers at once. With more, TCP's flow
+ * control takes over and the receiving thread ends up doing the sending too. */
+enum { BASE_WINDOW_BYTES = 2 * MIB };
+
 #define SAMPLE_NS (50 * MILLISECOND)
 /* A rail that was passed over this long gets a new chance to show its rate. */
 #define SAMPLE_LIFE_NS (2 * SECOND)
@@ -20,6 +24,7 @@ struct rail_share {
     unsigned channels;
     uint64_t least_in_flight; /* on any of them */
     double rate;              /* bytes a nanosecond */
+    uint64_t window;          /* for each channel */
     uint64_t budget;
 };
 
@@ -62,10 +67,10 @@ static bool carries_bulk(const struct link *link, const struct channel *channel,
     return (!channel->express || link->express_carries_bulk) && is_usable(link, channel, now_ns);
 }
 
-static bool has_room(const struct link *link, const struct channel *channel)
+static bool has_room(const struct channel *channel, uint64_t window)
 {
     const struct chunk *oldest = list_first(&channel->sent, struct chunk, queued);
-    return !oldest || (channel->bytes_in_flight < link->config.window_bytes &&
+    return !oldest || (channel->bytes_in_flight < window &&
                        channel->last_number + 1 - oldest->number <
                            (channel->express ? FRAME_WINDOW : MAX_BULK_FRAMES));
 }
@@ -94,9 +99,8 @@ static struct candidate next_bulk(const struct link *link)
                               : first_of(link, link->long_sends_next ? CLASS_SHORT : CLASS_LONG);
 }
 
-static unsigned count_channels(const struct link *link, struct shares *shares, uint64_t now_ns)
+static void count_channels(const struct link *link, struct shares *shares, uint64_t now_ns)
 {
-    unsigned total = 0;
     const struct channel *first = NULL;
     shares->in_turn = NULL;
     for (unsigned i = 0; i < link->rail_count; i++)
@@ -110,10 +114,8 @@ static unsigned count_channels(const struct link *link, struct shares *shares, u
         first = first ? first : channel;
         if (!shares->in_turn && channel->id > link->last_turn)
             shares->in_turn = channel;
-        total++;
     }
     shares->in_turn = shares->in_turn ? shares->in_turn : first;
-    return total;
 }
 
 /* A rail that has not been measured is taken to be as fast as the fastest. Returns the sum. */
@@ -135,12 +137,41 @@ static double estimate_rates(const struct link *link, struct shares *shares, uin
     return total;
 }
 
+void link_note_gpu_wait(struct link *link, const struct channel *channel, uint64_t wait_ns)
+{
+    enum {
+        WEIGHT = 16
+    };
+    if (!channel->express)
+        link->peer_gpu_wait_ns = (link->peer_gpu_wait_ns * (WEIGHT - 1) + wait_ns) / WEIGHT;
+}
+
+/* A window also covers the time that chunks spend on the way and at the peer's GPU. Returns the
+ * sum. */
+static uint64_t size_windows(const struct link *link, struct shares *shares, uint64_t now_ns)
+{
+    uint64_t total = 0;
+    for (unsigned i = 0; i < link->rail_count; i++) {
+        struct rail_share *share = &shares->rails[i];
+        const struct rail *rail = &link->rails[i];
+        double window = BASE_WINDOW_BYTES;
+        if (share->channels && is_measured(rail, now_ns))
+            window += share->rate / share->channels *
+                      (double)(rail->round_trip_ns + link->peer_gpu_wait_ns);
+        share->window = window < (double)link->config.window_bytes ? (uint64_t)window
+                                                                   : link->config.window_bytes;
+        total += share->window * share->channels;
+    }
+    return total;
+}
+
 static void share_out(const struct link *link, struct candidate next, struct shares *shares,
                       uint64_t now_ns)
 {
     shares->chunk_bytes = next.chunk ? next.chunk->bytes : transfer_next_bytes(next.transfer);
-    uint64_t windows = count_channels(link, shares, now_ns) * link->config.window_bytes;
+    count_channels(link, shares, now_ns);
     double total_rate = estimate_rates(link, shares, now_ns);
+    uint64_t windows = size_windows(link, shares, now_ns);
     uint64_t unfinished = link->unsent_bulk;
     for (unsigned i = 0; i < link->rail_count; i++)
         unfinished += shares->rails[i].channels ? link->rails[i].bytes_in_flight : 0;
@@ -168,11 +199,11 @@ static void share_out(const struct link *link, struct candidate next, struct sha
 static bool may_take_bulk(const struct link *link, const struct channel *channel,
                           const struct shares *shares, uint64_t now_ns)
 {
-    if (!carries_bulk(link, channel, now_ns) || !has_room(link, channel))
+    const struct rail_share *share = &shares->rails[channel->rail];
+    if (!carries_bulk(link, channel, now_ns) || !has_room(channel, share->window))
         return false;
     if (link->config.round_robin)
         return channel == shares->in_turn;
-    const struct rail_share *share = &shares->rails[channel->rail];
     /* Rounding can leave every budget short of a chunk, so one rail may always go over. */
     if (link->rails[channel->rail].bytes_in_flight + shares->chunk_bytes > share->budget &&
         channel->rail != shares->first_to_finish)
@@ -185,7 +216,7 @@ static bool may_take_express(const struct link *link, const struct channel *chan
                              uint64_t now_ns)
 {
     return channel->express && first_of(link, CLASS_EXPRESS).transfer &&
-           is_usable(link, channel, now_ns) && has_room(link, channel);
+           is_usable(link, channel, now_ns) && has_room(channel, link->config.window_bytes);
 }
 
 /* How many more channels are worth waking, up to `most`. */

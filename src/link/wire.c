@@ -20,7 +20,7 @@ void frame_finish(struct writer *header, const struct writer *out, struct frame 
     write_u32(header, frame->body_size);
     write_u64(header, frame->number);
     write_u32(header, frame->data_size);
-    write_u32(header, frame->message_size);
+    write_u32(header, frame->type == FRAME_ANSWER ? frame->gpu_wait_us : frame->message_size);
 }
 
 void frame_write(struct writer *out, struct frame frame)
@@ -38,7 +38,9 @@ plait_status frame_read(struct reader *in, struct frame *frame, struct error *er
     frame->body_size = read_u32(in);
     frame->number = read_u64(in);
     frame->data_size = read_u32(in);
-    frame->message_size = read_u32(in);
+    uint32_t extra = read_u32(in);
+    frame->message_size = frame->type == FRAME_ANSWER ? 0 : extra;
+    frame->gpu_wait_us = frame->type == FRAME_ANSWER ? extra : 0;
     if (in->overrun || frame->type < FRAME_WRITE || frame->type > FRAME_FENCED)
         return fail(error, PLAIT_ERR_PROTOCOL, "a frame has the unknown type %u", frame->type);
     bool notifies = frame->type == FRAME_WRITE && frame->flags & FRAME_NOTIFIES;

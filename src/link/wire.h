@@ -46,7 +46,10 @@ struct frame {
     uint8_t path;
     uint32_t body_size;
     uint64_t number;
-    uint32_t data_size, message_size;
+    uint32_t data_size;
+    /* These two share a field. */
+    uint32_t message_size; /* WRITE */
+    uint32_t gpu_wait_us;  /* ANSWER */
 };
 
 /* What a closed channel did. Outcomes are kept for the last FRAME_WINDOW requests. */

@@ -9,11 +9,11 @@ enum {
     MAX_PLAIN_RUNNING_BYTES = 8 * MIB,
     BYTES_PER_EVENT = 2 * MIB,
     /* Each launch interrupts the application's kernels, so bulk data waits for company. */
-    WORTH_A_LAUNCH_BYTES = 4 * MIB,
+    WORTH_A_LAUNCH_BYTES = 8 * MIB,
     MAX_BATCH_BYTES = 56 * MIB,
     BUFFER_ALIGNMENT = 256,
 };
-#define MAX_BATCH_WAIT_NS (400 * MICROSECOND)
+#define MAX_BATCH_WAIT_NS (800 * MICROSECOND)
 
 _Static_assert(MAX_BATCH_BYTES / BYTES_PER_EVENT < LANE_EVENTS, "a batch must find its events");
 

@@ -6,6 +6,8 @@ namespace
 constexpr uint32_t WARP = 32;
 constexpr uint32_t LOADS_IN_FLIGHT = 4;
 
+// Loads and stores are marked as streaming, so that they do not push the application's data out of
+// the cache.
 template <typename Word> __device__ void copy_words(const copy_task &task, bool gather)
 {
     const uint32_t piece_words = task.length / sizeof(Word);
@@ -23,13 +25,13 @@ template <typename Word> __device__ void copy_words(const copy_task &task, bool 
         for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++) {
             const uint32_t word = first + i * WARP;
             if (word < words)
-                held[i] = gather ? *scattered(word) : packed[word];
+                held[i] = __ldcs(gather ? scattered(word) : packed + word);
         }
 #pragma unroll
         for (uint32_t i = 0; i < LOADS_IN_FLIGHT; i++) {
             const uint32_t word = first + i * WARP;
             if (word < words)
-                *(gather ? packed + word : scattered(word)) = held[i];
+                __stcs(gather ? packed + word : scattered(word), held[i]);
         }
     }
 }
