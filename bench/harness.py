@@ -1,0 +1,107 @@
+"""Runs programs on loopback or on two test hosts, and collects a table of results."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+STEP_LIMIT_S = 150
+OPS = ("write", "read")
+
+Result = dict[str, Any]
+Command = Sequence[str | Path]
+
+
+def output_of(command: Command, env: Mapping[str, str] | None = None) -> str:
+    return subprocess.run(
+        command,
+        env={**os.environ, **(env or {})},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+        timeout=STEP_LIMIT_S,
+    ).stdout
+
+
+@contextmanager
+def running(command: Command, env: Mapping[str, str]) -> Iterator[subprocess.Popen[str]]:
+    with subprocess.Popen(
+        command, env={**os.environ, **env}, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def first_line(process: subprocess.Popen[str]) -> str:
+    line: str = process.stdout.readline() if process.stdout else ""
+    if not line:
+        raise RuntimeError(f"{process.args!r} ended before it was ready")
+    return line
+
+
+@dataclass
+class Network:
+    """Loopback, or with a name the two hosts of tools/rails."""
+
+    build: Path
+    name: str = ""
+    server: list[str] = field(default_factory=list)
+
+    def on(self, host: str, *command: str | Path) -> Command:
+        return ["ip", "netns", "exec", f"{self.name}-{host}", *command] if self.name else command
+
+    @property
+    def peer_env(self) -> dict[str, str]:
+        return {"PEER_NETNS": f"/run/netns/{self.name}-b"} if self.name else {}
+
+    def control(self, verb: str, *arguments: str) -> None:
+        output_of([ROOT / "tools/rails", verb, self.name, *arguments])
+
+    def bench(self, flags: str, env: Mapping[str, str] | None = None) -> Result:
+        command = self.on("a", self.build / "bin/plait", "bench", *self.server, "--json")
+        result: Result = json.loads(output_of([*command, *flags.split()], env))
+        if not result["verified"]:
+            raise RuntimeError(f"wrong bytes: {flags}")
+        return result
+
+    def rate(self, flags: str, env: Mapping[str, str] | None = None) -> float:
+        return float(self.bench(flags, env)["gbytes_per_s"])
+
+    def scene_command(self, scene: str, op: str) -> Command:
+        return self.on("a", self.build / "bench/plait-scenes", scene, op)
+
+    def scene(self, scene: str, op: str = "write") -> Result:
+        result: Result = json.loads(output_of(self.scene_command(scene, op), self.peer_env))
+        return result
+
+
+@contextmanager
+def rails(build: Path, *rates: str, env: Mapping[str, str] | None = None) -> Iterator[Network]:
+    """Two hosts joined by one rail for each rate, with `plait serve` on the far one."""
+    network = Network(build, f"plait-bench-{os.getpid()}", ["10.77.1.2"])
+    network.control("up", *rates)
+    try:
+        serve = network.on("b", build / "bin/plait", "serve", "--open", "--quiet")
+        with running(serve, env or {}) as server:
+            first_line(server)
+            yield network
+    finally:
+        network.control("down")
+
+
+def report(case: str, measured: str, beside: str = "") -> None:
+    """One row of a Markdown table."""
+    print(f"| {case} | {measured} | {beside} |", flush=True)
+
+
+def report_rate(case: str, rate: float, baseline: float, baseline_name: str) -> None:
+    report(case, f"{rate:.3g} GB/s", f"{rate / baseline:.1%} of {baseline_name}")
