@@ -1,0 +1,199 @@
+/* A real target, and an initiator that skips its own checks. */
+#include "unit/unit.h"
+
+#include "agent/inbound.h"
+#include "base/fork.h"
+#include "unit/forge.h"
+#include "unit/guarded.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+enum {
+    SIZE = 64,
+    DATA = 0xda
+};
+
+static plait_agent *agent;
+static struct guarded memories[PLAIT_ACCESS_NONE + 1]; /* by their rights */
+static struct guarded spare;
+static int channel;
+static uint64_t last_number;
+
+static void receive(void *bytes, size_t size)
+{
+    assert_int_equal(size ? recv(channel, bytes, size, MSG_WAITALL) : 0, size);
+}
+
+static int open_channel(void **state)
+{
+    const char *const settings[] = {"bind=127.0.0.1:0", "log=off", NULL};
+    assert_ok(plait_agent_create(
+        &(plait_agent_options)PLAIT_INIT(plait_agent_options, .settings = settings), &agent));
+    for (size_t i = 0; i < COUNT_OF(memories); i++)
+        memories[i] = guarded_register(agent, SIZE, (plait_access)i);
+    spare = guarded_register(agent, SIZE, PLAIT_ACCESS_READ_WRITE);
+
+    int ends[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    assert_int_equal(fcntl(ends[0], F_SETFL, O_NONBLOCK), 0);
+    inbound_start(agent, tcp_stream_new(DESCRIPTOR_OPEN(ends[0])),
+                  &(struct handshake){.hello.channel_id = 1});
+    channel = ends[1];
+    last_number = 0;
+    receive((uint8_t[WELCOME_SIZE]){0}, WELCOME_SIZE);
+    return 0;
+}
+
+static int close_channel(void **state)
+{
+    close(channel);
+    plait_agent_destroy(agent);
+    for (size_t i = 0; i < COUNT_OF(memories); i++)
+        guarded_free(&memories[i]);
+    guarded_free(&spare);
+    return 0;
+}
+
+static uint64_t key_of(plait_access access)
+{
+    return memories[access].region->facts.key;
+}
+
+/* PLAIT_ERR_PROTOCOL if the target hangs up. Every WRITE has a notification. */
+static plait_status request(struct frame frame, uint64_t key, plait_run run)
+{
+    uint8_t bytes[1024];
+    struct writer out = writer_of(bytes, sizeof bytes);
+    frame.number = ++last_number;
+    frame.flags = frame.type == FRAME_WRITE ? FRAME_NOTIFIES : 0;
+    forge_request(&out, &frame, key, run);
+    if (frame.type == FRAME_WRITE) {
+        memset(write_later(&out, frame.data_size).start, DATA, frame.data_size);
+        write_u8(&out, TRAILER_GOOD);
+    }
+    assert_int_equal(send(channel, bytes, out.size, MSG_NOSIGNAL), out.size);
+
+    struct frame answer;
+    do {
+        struct reader in = reader_of(bytes, FRAME_HEADER_SIZE);
+        struct error error;
+        if (recv(channel, bytes, in.left, MSG_WAITALL) <= 0)
+            return PLAIT_ERR_PROTOCOL;
+        assert_ok(frame_read(&in, &answer, &error));
+    } while (answer.type == FRAME_HEARTBEAT);
+    assert_int_equal(answer.number, frame.number);
+    assert_int_equal(answer.data_size,
+                     frame.type == FRAME_READ && !answer.status ? frame.data_size : 0);
+    receive(bytes, answer.body_size + answer.data_size + (answer.data_size > 0));
+    return answer.status;
+}
+
+static void assert_no_effect(void)
+{
+    plait_notification *notification;
+    assert_status(plait_notification_take(agent, 0, &notification), PLAIT_PENDING);
+    for (size_t i = 0; i < COUNT_OF(memories); i++)
+        assert_true(guarded_untouched(&memories[i]));
+}
+
+static void assert_refused(uint8_t type, uint64_t key, plait_run run, plait_status expected)
+{
+    assert_status(request((struct frame){.type = type}, key, run), expected);
+    assert_no_effect();
+
+    memset(spare.bytes, 0, SIZE);
+    assert_ok(request((struct frame){.type = FRAME_WRITE}, spare.region->facts.key,
+                      (plait_run){.length = SIZE, .count = 1}));
+    plait_notification *notification;
+    assert_ok(plait_notification_take(agent, 0, &notification));
+    plait_notification_free(notification);
+    assert_true(all_equal(spare.bytes, SIZE, DATA) && guards_intact(&spare));
+}
+
+static const plait_run one_byte = {.length = 1, .count = 1};
+
+static void a_run_outside_the_region_is_refused(void **state)
+{
+    const plait_run runs[] = {
+        {NULL, 0, SIZE + 1, 0, 1},
+        {NULL, SIZE, 1, 0, 1},
+        {NULL, 1, 16, 24, 3},
+        {NULL, UINT64_MAX, 2, 0, 1},
+        {NULL, UINT64_MAX - 7, 8, 0, 1},
+        {NULL, 0, 8, 1ULL << 63, 3},
+        {NULL, 4, 8, UINT64_MAX - 7, 2},
+        {NULL, 0, 1, UINT64_MAX / 3 + 1, 4},
+    };
+    for (size_t i = 0; i < 2 * COUNT_OF(runs); i++)
+        assert_refused(i % 2 ? FRAME_READ : FRAME_WRITE, key_of(PLAIT_ACCESS_READ_WRITE),
+                       runs[i / 2], PLAIT_ERR_RANGE);
+}
+
+static void an_unknown_or_closed_key_is_stale(void **state)
+{
+    uint64_t key = key_of(PLAIT_ACCESS_READ_WRITE);
+    assert_refused(FRAME_WRITE, key ^ 1, one_byte, PLAIT_ERR_STALE);
+    assert_ok(request((struct frame){.type = FRAME_READ}, key, one_byte));
+    plait_region_close(memories[PLAIT_ACCESS_READ_WRITE].region);
+    memories[PLAIT_ACCESS_READ_WRITE].region = NULL;
+    assert_refused(FRAME_WRITE, key, one_byte, PLAIT_ERR_STALE);
+    assert_refused(FRAME_READ, key, one_byte, PLAIT_ERR_STALE);
+}
+
+static void the_right_key_without_the_right_is_refused(void **state)
+{
+    assert_refused(FRAME_WRITE, key_of(PLAIT_ACCESS_READ), one_byte, PLAIT_ERR_ACCESS);
+    assert_refused(FRAME_READ, key_of(PLAIT_ACCESS_WRITE), one_byte, PLAIT_ERR_ACCESS);
+    assert_refused(FRAME_WRITE, key_of(PLAIT_ACCESS_NONE), one_byte, PLAIT_ERR_ACCESS);
+    assert_refused(FRAME_READ, key_of(PLAIT_ACCESS_NONE), one_byte, PLAIT_ERR_ACCESS);
+}
+
+static void more_data_than_the_runs_hold_ends_the_channel(void **state)
+{
+    assert_status(request((struct frame){.type = FRAME_WRITE, .data_size = SIZE + 1},
+                          key_of(PLAIT_ACCESS_READ_WRITE), one_byte),
+                  PLAIT_ERR_PROTOCOL);
+    assert_no_effect();
+}
+
+/* forge_request() cannot say these, since no list is that long. */
+static void a_length_that_wraps_is_malformed(void **state)
+{
+    enum {
+        KEY_LENGTH_AND_STRIDE = 7
+    };
+    const uint64_t lengths_and_counts[][2] = {
+        {(1ULL << 32) + 8, 1}, {(1ULL << 63) + 4, 2}, {2, (1ULL << 63) + 4}, {UINT64_MAX, -8ULL}};
+    for (size_t i = 0; i < COUNT_OF(lengths_and_counts); i++) {
+        uint8_t body[64];
+        struct writer out = writer_of(body, sizeof body);
+        write_u8(&out, KEY_LENGTH_AND_STRIDE);
+        write_u64(&out, key_of(PLAIT_ACCESS_READ_WRITE));
+        const uint64_t fields[] = {0, lengths_and_counts[i][0], 0, lengths_and_counts[i][1]};
+        for (size_t field = 0; field < COUNT_OF(fields); field++)
+            write_varint(&out, fields[field]);
+        struct reader in = reader_of(body, out.size);
+        struct layout layout;
+        struct error error;
+        layout_init(&layout);
+        assert_status(runs_resolve(&in, &(struct frame){.type = FRAME_WRITE, .data_size = 8},
+                                   &agent->registry, &layout, &error),
+                      PLAIT_ERR_PROTOCOL);
+        assert_int_equal(layout.span_count, 0);
+    }
+}
+
+#define channel_test(test) cmocka_unit_test_setup_teardown(test, open_channel, close_channel)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        channel_test(a_run_outside_the_region_is_refused),
+        channel_test(an_unknown_or_closed_key_is_stale),
+        channel_test(the_right_key_without_the_right_is_refused),
+        channel_test(more_data_than_the_runs_hold_ends_the_channel),
+        channel_test(a_length_that_wraps_is_malformed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

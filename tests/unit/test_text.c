@@ -1,0 +1,163 @@
+/* Values as people type them, and text that is safe to print. */
+#include "unit/unit.h"
+
+#include "base/address.h"
+#include "base/clock.h"
+#include "base/parse.h"
+#include "base/settings.h"
+
+#include <stdlib.h>
+
+static struct error error;
+
+#define REFUSED 0xdeadbeef
+
+static uint64_t parsed(plait_status (*parse)(const char *, uint64_t *, struct error *),
+                       const char *text)
+{
+    uint64_t value;
+    if (!parse(text, &value, &error))
+        return value;
+    assert_status(error.status, PLAIT_ERR_INVALID);
+    assert_mentions(error.text, text);
+    return REFUSED;
+}
+
+static void sizes_take_binary_and_decimal_units(void **state)
+{
+    assert_int_equal(parsed(parse_size, " 4096\n"), 4096);
+    assert_int_equal(parsed(parse_size, "64k"), 64 * KIB);
+    assert_int_equal(parsed(parse_size, "64 MiB"), 64 * MIB);
+    assert_int_equal(parsed(parse_size, ".5Mi"), 512 * KIB);
+    assert_int_equal(parsed(parse_size, "1.5GB"), 1500000000);
+    assert_int_equal(parsed(parse_size, "18446744073709551615"), UINT64_MAX);
+    const char *const wrong[] = {"",
+                                 "MiB",
+                                 "-1",
+                                 "1.5",
+                                 "1,5G",
+                                 "1..2K",
+                                 "1e3",
+                                 "0x10",
+                                 "4 2",
+                                 "16777216T",
+                                 "18446744073709551616"};
+    for (size_t i = 0; i < COUNT_OF(wrong); i++)
+        assert_int_equal(parsed(parse_size, wrong[i]), REFUSED);
+}
+
+static void durations_are_seconds_unless_they_say_otherwise(void **state)
+{
+    assert_int_equal(parsed(parse_duration, "30"), 30 * SECOND);
+    assert_int_equal(parsed(parse_duration, "0.25s"), 250 * MILLISECOND);
+    assert_int_equal(parsed(parse_duration, "500MS"), 500 * MILLISECOND);
+    assert_int_equal(parsed(parse_duration, "2 min"), 120 * SECOND);
+    assert_int_equal(parsed(parse_duration, "soon"), REFUSED);
+    assert_int_equal(parsed(parse_duration, "99999999999s"), REFUSED);
+}
+
+/* None of these is a name, so the resolver is not asked. */
+static void addresses_may_leave_out_the_host_or_the_port(void **state)
+{
+    const char *const cases[][2] = {{"10.0.0.2", "10.0.0.2:8888"},
+                                    {" 10.0.0.2:80 ", "10.0.0.2:80"},
+                                    {"::1", "[::1]:8888"},
+                                    {"[::1]", "[::1]:8888"},
+                                    {"[fd00::2]:65535", "[fd00::2]:65535"},
+                                    {":0", "[::]:0"},
+                                    {"*:80", "[::]:80"},
+                                    {"", "invalid"},
+                                    {"[::1", "invalid"},
+                                    {"[::1]80", "invalid"},
+                                    {"10.0.0.2:", "invalid"},
+                                    {"10.0.0.2:65536", "invalid"},
+                                    {"10.0.0.0/24", "invalid"},
+                                    {"tcp://10.0.0.2:80", "invalid"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct address address = {0};
+        plait_status status =
+            address_resolve(cases[i][0], DEFAULT_PORT, &address, &(size_t){1}, &error);
+        struct address_text found = address_format(&address);
+        assert_string_equal(status ? plait_status_name(status) : found.text, cases[i][1]);
+    }
+}
+
+static struct settings settings;
+
+#define LOAD(...) settings_load(&settings, (const char *const[]){__VA_ARGS__, NULL}, &error)
+
+static void settings_forgive_case_and_spaces(void **state)
+{
+    assert_ok(LOAD(" Channels = 4 ", "lend=OFF", "open=yes", "peer_timeout=Never",
+                   "scheduler=Round-Robin", "window=1 mib", "secret= a=b c\n"));
+    assert_int_equal(settings.channels, 4);
+    assert_true(!settings.lend && settings.open && settings.round_robin);
+    assert_int_equal(settings.peer_timeout_ns, 0);
+    assert_int_equal(settings.window_bytes, MIB);
+    assert_string_equal(settings.secret, "a=b c");
+}
+
+static void options_override_the_environment_and_empty_means_default(void **state)
+{
+    setenv("PLAIT_CHANNELS", "3", 1);
+    assert_ok(LOAD(NULL));
+    assert_int_equal(settings.channels, 3);
+    assert_ok(LOAD("channels=5"));
+    assert_int_equal(settings.channels, 5);
+    assert_ok(LOAD("channels="));
+    assert_int_equal(settings.channels, 0);
+    setenv("PLAIT_CHANNELS", "many", 1);
+    assert_status(LOAD(NULL), PLAIT_ERR_INVALID);
+    assert_mentions(error.text, "PLAIT_CHANNELS");
+    unsetenv("PLAIT_CHANNELS");
+}
+
+static void a_wrong_setting_says_what_would_be_right(void **state)
+{
+    const char *const cases[][2] = {{"channels=65", "between 1 and 64"},
+                                    {"log=loud", "off, error, warn"},
+                                    {"open=maybe", "neither true nor false"},
+                                    {"chanels=1", "no setting \"chanels\""},
+                                    {"channels", "name=value"}};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        assert_status(LOAD(cases[i][0]), PLAIT_ERR_INVALID);
+        assert_mentions(error.text, cases[i][1]);
+    }
+}
+
+static void messages_keep_utf8_and_lose_what_a_terminal_would_act_on(void **state)
+{
+    const char *const cases[][2] = {
+        {"é € 😀 %s", "é € 😀 %s"},     {"\x1b[2J\r\n\t\x7f", "?[2J????"},
+        {"\xc2\x9b", "??"},           /* a control character beyond ASCII */
+        {"\xc0\xaf", "??"},           /* too long a form */
+        {"\xed\xa0\x80", "???"},      /* a surrogate */
+        {"\xf4\x90\x80\x80", "????"}, /* past the last code point */
+        {"\xe2\x82", "??"},           /* cut short */
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        fail(&error, PLAIT_ERR_INVALID, "%s", cases[i][0]);
+        assert_string_equal(error.text, cases[i][1]);
+    }
+}
+
+static void a_message_that_is_cut_inside_a_character_stays_valid(void **state)
+{
+    fail(&error, PLAIT_ERR_INVALID, "%*s€", ERROR_TEXT_SIZE - 3, "");
+    assert_string_equal(error.text + ERROR_TEXT_SIZE - 3, "??");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sizes_take_binary_and_decimal_units),
+        cmocka_unit_test(durations_are_seconds_unless_they_say_otherwise),
+        cmocka_unit_test(addresses_may_leave_out_the_host_or_the_port),
+        cmocka_unit_test(settings_forgive_case_and_spaces),
+        cmocka_unit_test(options_override_the_environment_and_empty_means_default),
+        cmocka_unit_test(a_wrong_setting_says_what_would_be_right),
+        cmocka_unit_test(messages_keep_utf8_and_lose_what_a_terminal_would_act_on),
+        cmocka_unit_test(a_message_that_is_cut_inside_a_character_stays_valid),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
