@@ -12,6 +12,7 @@
 #define SPARE_DELAY_NS (500 * MILLISECOND)
 /* A peer that refuses every connection for this long is gone, not restarting a relay. */
 #define REFUSAL_NS (200 * MILLISECOND)
+#define MAX_FIRST_ROUND_TRIP_NS (50 * MILLISECOND)
 #define ROUND_TRIP_STEP_NS (10 * MILLISECOND)
 
 bool rails_any_open(const struct link *link)
@@ -75,7 +76,7 @@ void channel_close(struct link *link, struct channel *channel)
  * it may have been what failed the rail, and then by steps. */
 static void note_round_trip(struct rail *rail, uint64_t sample_ns)
 {
-    uint64_t most_ns = rail->round_trip_ns ? rail->round_trip_ns : NEVER;
+    uint64_t most_ns = rail->round_trip_ns ? rail->round_trip_ns : MAX_FIRST_ROUND_TRIP_NS;
     if (rail->round_trip_ns && rail->state == PLAIT_RAIL_DOWN)
         most_ns += max_u64(most_ns, ROUND_TRIP_STEP_NS);
     rail->round_trip_ns = min_u64(sample_ns, most_ns);
