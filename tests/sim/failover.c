@@ -15,6 +15,7 @@ enum {
 
 enum past {
     UNEVENTFUL,
+    PEER_SLOW_TO_START,
     PEER_SUSPENDED,
     RAIL_CUT,
     PASTS
@@ -22,10 +23,12 @@ enum past {
 
 static enum past past;
 static enum operation op;
+static unsigned victim;
 
 static void cut_until(uint64_t until_ns)
 {
-    world.wires[0][INITIATOR].cut_until_ns = world.wires[0][TARGET].cut_until_ns = until_ns;
+    world.wires[victim][INITIATOR].cut_until_ns = world.wires[victim][TARGET].cut_until_ns =
+        until_ns;
 }
 
 static void strike_in_the_past(void *unused)
@@ -40,7 +43,7 @@ static void strike_in_the_past(void *unused)
 static void cut_for_good(void *unused)
 {
     (void)unused;
-    require(world.rails[0].bytes_in_flight, "the rail to be cut is not in use");
+    require(world.rails[victim].bytes_in_flight, "the rail to be cut is not in use");
     cut_until(AGES_NS);
 }
 
@@ -48,20 +51,28 @@ static void begin(void)
 {
     steady_begin((uint64_t[]){RAIL_MEGABITS, RAIL_MEGABITS, RAIL_MEGABITS, RAIL_MEGABITS}, 0,
                  false);
+    if (past == PEER_SLOW_TO_START)
+        world.hosts[TARGET].suspended_until_ns = world.now_ns + SECOND;
     job_post(job_new(op, TRANSFER_BYTES));
     schedule(world.now_ns + CUT_AFTER_NS, OUTSIDE, strike_in_the_past, NULL);
-    schedule(world.now_ns + PAST_NS, INITIATOR, steady_post_last, job_new(op, TRANSFER_BYTES));
+    struct job *job = job_new(op, TRANSFER_BYTES);
+    job->core.notifies = true;
+    schedule(world.now_ns + PAST_NS, INITIATOR, steady_post_last, job);
     schedule(world.now_ns + PAST_NS + CUT_AFTER_NS, OUTSIDE, cut_for_good, NULL);
 }
 
 int main(void)
 {
-    static const char *const pasts[] = {"a new link", "after a suspension", "after an earlier cut"};
+    static const char *const pasts[] = {"a new link", "after a slow start", "after a suspension",
+                                        "after an earlier cut"};
     uint64_t moving_ns = TRANSFER_BYTES * SECOND / (3 * RAIL_MEGABITS * MEGABIT) * 10 / 9;
     bool good = true;
     for (past = 0; past < PASTS; past++) {
         for (op = 0; op < OP_COUNT; op++) {
-            uint64_t pause_ns = elapsed_ns(steady_run(begin), moving_ns);
+            uint64_t pause_ns = 0;
+            /* One of them carries the express channel, and so the fences. */
+            for (victim = 0; victim < MAX_RAILS; victim++)
+                pause_ns = max_u64(pause_ns, elapsed_ns(steady_run(begin), moving_ns));
             printf("%-20s %-5s: a pause of %.0f ms%s\n", pasts[past],
                    op == OP_WRITE ? "WRITE" : "READ", (double)pause_ns / MILLISECOND,
                    pause_ns <= MAX_PAUSE_NS ? "" : "  FAILED");

@@ -64,6 +64,9 @@ static struct wire *wire_of(const struct pipe *pipe)
 static void enqueue(struct pipe *pipe, const struct packet *packet, uint64_t leaves_ns)
 {
     const struct wire *wire = wire_of(pipe);
+    pipe->buffered += packet->bytes;
+    if (pipe->broken)
+        return;
     if (leaves_ns < wire->cut_until_ns && pipe->held_until_ns < wire->cut_until_ns)
         pipe->held_until_ns = wire->cut_until_ns + random_below(MAX_RETRANSMISSION_NS);
     pipe->held_until_ns = max_u64(pipe->held_until_ns, leaves_ns);
@@ -71,20 +74,17 @@ static void enqueue(struct pipe *pipe, const struct packet *packet, uint64_t lea
     *copy = *packet;
     copy->arrives_ns = pipe->held_until_ns + wire->latency_ns;
     list_append(&pipe->packets, &copy->queued);
-    pipe->buffered += copy->bytes;
     connection_wake(pipe->connection, other(pipe->sender), copy->arrives_ns);
 }
 
 void pipe_send(struct pipe *pipe, const struct packet *packet)
 {
-    if (!pipe->broken)
-        enqueue(pipe, packet, world.now_ns);
+    enqueue(pipe, packet, world.now_ns);
 }
 
 bool pipe_writable(const struct pipe *pipe)
 {
-    return world.now_ns >= pipe->busy_until_ns && pipe->buffered < world.socket_buffer_bytes &&
-           !pipe->broken;
+    return world.now_ns >= pipe->busy_until_ns && pipe->buffered < world.socket_buffer_bytes;
 }
 
 void pipe_begin(struct pipe *pipe, const struct packet *packet, uint64_t payload_bytes)

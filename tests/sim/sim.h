@@ -184,10 +184,10 @@ void print_trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void initiator_begin(const struct link_config *config, unsigned rail_count);
 void outbound_run(struct connection *connection);
 struct job *job_new(enum operation op, uint64_t bytes);
-/* What an application does. Each is an event on the initiator's side. */
-void job_post(void *job);
-void job_release(void *job);
-void job_cancel(void *job);
+/* What an application does to a job, or to the link. Each is an event on the initiator's side. */
+void job_post(void *argument);
+void job_release(void *argument);
+void job_cancel(void *argument);
 void initiator_abort(void *unused);
 
 /* ---- target.c ---- */
