@@ -6,7 +6,7 @@ function(plait_wrap_flags result)
     set(${result} ${ARGN} PARENT_SCOPE)
 endfunction()
 
-plait_wrap_flags(allocators malloc calloc realloc strdup tsearch pthread_create)
+plait_wrap_flags(allocators malloc calloc realloc strdup free tsearch pthread_create)
 plait_add_cmocka_tests(allocation plait_internal ${allocators})
 
 if(NOT PLAIT_FUZZ)
@@ -16,7 +16,7 @@ endif()
 target_compile_options(plait_objects PRIVATE -fsanitize=fuzzer-no-link)
 add_compile_options(-fsanitize=fuzzer-no-link)
 
-plait_wrap_flags(outside_world getaddrinfo tcp_connect random_fill)
+plait_wrap_flags(outside_world getaddrinfo tcp_connect random_fill clock_gettime futex_wait)
 add_library(fuzz_harness OBJECT harness.c)
 target_link_libraries(fuzz_harness PUBLIC plait_internal ${outside_world} -fsanitize=fuzzer)
 
@@ -26,7 +26,7 @@ foreach(name initiator metadata stranger target text)
     target_link_libraries(fuzz_${name} PRIVATE fuzz_harness)
     add_dependencies(fuzzers fuzz_${name})
 endforeach()
-add_dependencies(fuzz_target simgpu)
+add_dependencies(fuzzers simgpu)
 
 # program_input.c includes serve.c.
 file(GLOB program_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tools/plait/*.c)

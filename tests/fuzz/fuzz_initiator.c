@@ -1,16 +1,17 @@
 /* The initiator's side of a link, after the handshake. A real agent posts transfers to a false
  * target, which reads from the input how to reply to each request, and is honest once the input is
  * used up. Every transfer must end, and only the pieces of a READ may change. */
-#include "agent/agent.h"
 #include "agent/framing.h"
+#include "agent/peer.h"
 #include "fuzz/harness.h"
+#include "unit/gpu_memory.h"
 #include "unit/guarded.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
-/* The first byte of the input has a bit for each of these, and a bit that makes them all notify. */
+/* The input starts with a bit for each of these, then a byte of variations. */
 static const struct {
     bool reads;
     plait_run run;
@@ -18,10 +19,16 @@ static const struct {
     {false, {NULL, 0, 0, 0, 1}},
     {false, {NULL, 0, 64, 0, 1}},
     {false, {NULL, 0, 16, 32, 100}},
-    {false, {NULL, 0, 160 * KIB, 0, 1}},
+    {false, {NULL, 0, 40 * KIB, 0, 1}},
+    {false, {NULL, 0, MIN_LENT_BYTES, 0, 1}},
     {true, {NULL, 0, 16, 32, 100}},
     {true, {NULL, 0, 8 * KIB, 0, 1}},
     {true, {NULL, 0, 16 * KIB, 17 * KIB, 10}},
+};
+
+enum variation {
+    NOTIFYING = 1 << 0,
+    ON_GPU = 1 << 1
 };
 
 enum reply {
@@ -34,6 +41,7 @@ enum reply {
     CANCEL,    /* first; which transfer */
     HANG_UP,
     FORGET, /* hangs up, and gives later channels another record */
+    SILENT, /* for the rest of the connection */
     REPLY_COUNT
 };
 
@@ -47,12 +55,14 @@ enum {
 
 struct connection {
     int fd;
+    bool silent;
     bool lied; /* so the initiator may wait for ever, unless we hang up */
 };
 
 static plait_agent *agent;
 static struct guarded memories[TRANSFERS];
-static plait_pieces *locals[TRANSFERS];
+static CUdeviceptr gpu_twins[TRANSFERS]; /* of the memories, with their guards */
+static plait_pieces *host_pieces[TRANSFERS], *gpu_pieces[TRANSFERS];
 static const struct identity identity = {.incarnation = {{2}}, .token = {{3}}};
 static void *metadata;
 static size_t metadata_size;
@@ -61,6 +71,7 @@ static uint8_t scratch[MAX_CHUNK_BYTES + 1];
 
 static struct {
     struct reader in;
+    unsigned variations;
     plait_transfer *transfers[TRANSFERS];
     struct connection connections[MAX_CONNECTIONS];
     uint64_t record_id;
@@ -82,6 +93,14 @@ static plait_pieces *pieces_of(size_t index, plait_region *region)
     return pieces;
 }
 
+static void copy_twin(size_t index, enum direction direction)
+{
+    uint8_t *host = memories[index].bytes - GUARD_SIZE;
+    size_t size = memories[index].size + 2 * GUARD_SIZE;
+    CHECK(direction == TO_GPU ? !SIMGPU(cuMemcpyHtoD_v2)(gpu_twins[index], host, size)
+                              : !SIMGPU(cuMemcpyDtoH_v2)(host, gpu_twins[index], size));
+}
+
 void fuzz_set_up(void)
 {
     CHECK(!pipe2(arrivals, O_NONBLOCK | O_CLOEXEC));
@@ -89,9 +108,12 @@ void fuzz_set_up(void)
     agent = fuzz_agent();
     for (size_t i = 0; i < TRANSFERS; i++) {
         const plait_run *planned = &plans[i].run;
-        size_t size = (planned->count - 1) * planned->stride + planned->length;
-        memories[i] = guarded_register(agent, max_u64(size, 1), PLAIT_ACCESS_NONE);
-        locals[i] = pieces_of(i, memories[i].region);
+        size_t size = max_u64((planned->count - 1) * planned->stride + planned->length, 1);
+        memories[i] = guarded_register(agent, size, PLAIT_ACCESS_NONE);
+        host_pieces[i] = pieces_of(i, memories[i].region);
+        gpu_twins[i] = gpu_memory_allocate(size + 2 * GUARD_SIZE);
+        copy_twin(i, TO_GPU);
+        gpu_pieces[i] = pieces_of(i, gpu_memory_register(agent, gpu_twins[i] + GUARD_SIZE, size));
     }
     struct metadata target = {
         .identity = identity,
@@ -105,15 +127,16 @@ void fuzz_set_up(void)
 
 void fuzz_make_seeds(void)
 {
-    for (unsigned i = 0; i < TRANSFERS; i++)
+    for (uint8_t i = 0; i < TRANSFERS; i++)
         for (uint8_t reply = HONEST; reply < REPLY_COUNT; reply++)
-            fuzz_seed((uint8_t[]){1 << i | (reply % 2) << TRANSFERS, reply, 1, FRAME_LENT}, 4);
-    fuzz_seed((uint8_t[]){0xff, HONEST, HANG_UP, HONEST, HONEST, REFUSING, -PLAIT_ERR_BUSY}, 7);
-    fuzz_seed((uint8_t[]){1 << 1, HANG_UP, HONEST, 1}, 4);
+            fuzz_seed((uint8_t[]){1 << i, i + reply, reply, 1, FRAME_LENT}, 5);
+    fuzz_seed((uint8_t[]){0xff, NOTIFYING, HONEST, HANG_UP, HONEST, REFUSING, -PLAIT_ERR_BUSY}, 7);
+    fuzz_seed((uint8_t[]){0xff, ON_GPU, SILENT}, 3);
+    fuzz_seed((uint8_t[]){1 << 1, 0, HANG_UP, HONEST, 1}, 5);
 
     uint8_t seed[64];
     struct writer out = writer_of(seed, sizeof seed);
-    write_bytes(&out, (uint8_t[]){1 << 1, RAW, FRAME_HEADER_SIZE}, 3);
+    write_bytes(&out, (uint8_t[]){1 << 1, 0, RAW, FRAME_HEADER_SIZE}, 4);
     frame_write(&out, (struct frame){.type = FRAME_ANSWER, .number = 1});
     fuzz_seed(seed, out.size);
 }
@@ -210,6 +233,8 @@ static bool answer(struct connection *connection, const struct frame *request)
     struct frame reply = honest_reply(request);
     run.lies += how != HONEST && how != HEARTBEAT;
     connection->lied |= how == ALTERED || how == RAW;
+    if ((connection->silent = how == SILENT))
+        return true;
     if (how == HANG_UP || how == FORGET) {
         run.record_id += how == FORGET;
         return false;
@@ -242,11 +267,20 @@ static bool serve(struct connection *connection)
     CHECK(!frame_read(&in, &request, &error) && request.type <= FRAME_FENCE);
     size_t payload = request.type == FRAME_WRITE ? request.data_size + request.message_size + 1 : 0;
     return take(connection->fd, request.body_size + payload, &in) &&
-           (request.type == FRAME_RECEIPT || answer(connection, &request));
+           (request.type == FRAME_RECEIPT || connection->silent || answer(connection, &request));
+}
+
+/* Spares us the link's pauses and timeouts. */
+static void hurry(struct initiator *initiator)
+{
+    fuzz_skip_time(60 * MILLISECOND);
+    pthread_mutex_lock(&initiator->lock);
+    actor_wake(&initiator->timer);
+    pthread_mutex_unlock(&initiator->lock);
 }
 
 /* A transfer that never ends shows as libFuzzer's timeout. */
-static void serve_until_ended(plait_transfer *transfer)
+static void serve_until_ended(plait_peer *peer, plait_transfer *transfer)
 {
     struct pollfd watched[MAX_CONNECTIONS + 2] = {[MAX_CONNECTIONS] = {arrivals[0], POLLIN, 0},
                                                   {-1, POLLIN, 0}};
@@ -262,15 +296,20 @@ static void serve_until_ended(plait_transfer *transfer)
         }
         if (watched[MAX_CONNECTIONS].revents)
             accept_connection();
+        if (quiet && run.lies)
+            hurry(peer->initiator);
     }
 }
 
-static void post(plait_peer *peer, uint8_t chosen)
+static void post(plait_peer *peer)
 {
+    uint8_t chosen = read_u8(&run.in);
+    run.variations = read_u8(&run.in);
+    plait_pieces **locals = run.variations & ON_GPU ? gpu_pieces : host_pieces;
     plait_region *region;
     CHECK(!plait_peer_region_at(peer, 0, &region));
     plait_transfer_options options = PLAIT_INIT(plait_transfer_options);
-    if (chosen >> TRANSFERS)
+    if (run.variations & NOTIFYING)
         options.notification = "done", options.notification_size = 4;
     for (size_t i = 0; i < TRANSFERS; i++) {
         if (!(chosen >> i & 1))
@@ -288,12 +327,16 @@ static void check_outcome(size_t index)
 {
     plait_status status = plait_transfer_wait(run.transfers[index], 0);
     CHECK(!status || (run.lies && is_message(plait_last_error())));
+    if (run.variations & ON_GPU)
+        copy_twin(index, FROM_GPU);
     const plait_run *planned = &plans[index].run;
     for (uint64_t i = 0; plans[index].reads && i < planned->count; i++) {
         uint8_t *piece = memories[index].bytes + i * planned->stride;
         CHECK(status || run.sent_raw || all_equal(piece, planned->length, DATA));
         memset(piece, UNTOUCHED, planned->length);
     }
+    if (run.variations & ON_GPU)
+        copy_twin(index, TO_GPU);
 }
 
 /* Each link holds a reference to the agent until its last connection has gone. */
@@ -317,16 +360,19 @@ void fuzz_one(const uint8_t *bytes, size_t size)
     size_t references_before = agent->references;
     plait_peer *peer;
     CHECK(!plait_connect_metadata(agent, metadata, metadata_size, &peer));
-    post(peer, read_u8(&run.in));
+    post(peer);
     for (size_t i = 0; i < TRANSFERS; i++) {
         if (run.transfers[i]) {
-            serve_until_ended(run.transfers[i]);
+            serve_until_ended(peer, run.transfers[i]);
             check_outcome(i);
         }
     }
     for (size_t i = 0; i < TRANSFERS; i++)
         plait_transfer_release(run.transfers[i]);
     close_peer(peer, references_before);
-    for (size_t i = 0; i < TRANSFERS; i++)
+    for (size_t i = 0; i < TRANSFERS; i++) {
+        if (run.variations & ON_GPU && run.transfers[i])
+            copy_twin(i, FROM_GPU);
         CHECK(guarded_untouched(&memories[i]));
+    }
 }

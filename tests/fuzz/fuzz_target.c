@@ -42,7 +42,6 @@ enum {
 
 static plait_agent *agent;
 static struct guarded writable, read_only, write_only, private, granted;
-static plait_region *on_gpu;
 static plait_grant *grant;
 static int channels[CHANNELS];
 
@@ -68,9 +67,7 @@ void fuzz_set_up(void)
     ASAN_POISON_MEMORY_REGION(private.bytes, private.size);
     /* The simulated GPU checks each access against the allocation. */
     fuzz_set_random(KEY_GPU);
-    plait_region_options options = PLAIT_INIT(plait_region_options, .memory = PLAIT_MEMORY_CUDA);
-    void *memory = (void *)(uintptr_t)gpu_memory_allocate(MIN_LENT_BYTES);
-    CHECK(!plait_register(agent, memory, MIN_LENT_BYTES, &options, &on_gpu));
+    gpu_memory_register(agent, gpu_memory_allocate(MIN_LENT_BYTES), MIN_LENT_BYTES);
     fuzz_set_random(KEY_GRANTED);
 }
 

@@ -1,6 +1,8 @@
 #include "fuzz/harness.h"
 
+#include "base/clock.h"
 #include "base/fork.h"
+#include "base/thread.h"
 #include "channel/tcp/socket.h"
 
 #include <fcntl.h>
@@ -11,10 +13,13 @@
 
 void (*fuzz_on_connect)(int fd);
 static _Atomic uint8_t random_byte;
+static _Atomic uint64_t skipped_ns;
 static const char *seed_directory;
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
 __typeof__(getaddrinfo) __real_getaddrinfo, __wrap_getaddrinfo;
+__typeof__(clock_gettime) __real_clock_gettime, __wrap_clock_gettime;
+__typeof__(futex_wait) __real_futex_wait, __wrap_futex_wait;
 __typeof__(tcp_connect) __wrap_tcp_connect;
 __typeof__(random_fill) __real_random_fill, __wrap_random_fill;
 
@@ -45,7 +50,26 @@ plait_status __wrap_random_fill(void *bytes, size_t size, struct error *error)
     memset(bytes, random_byte, size);
     return PLAIT_OK;
 }
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
+{
+    int result = __real_clock_gettime(clock, time);
+    uint64_t now_ns = (uint64_t)time->tv_sec * SECOND + (uint64_t)time->tv_nsec + skipped_ns;
+    *time = (struct timespec){(time_t)(now_ns / SECOND), (long)(now_ns % SECOND)};
+    return result;
+}
+
+/* The kernel's clock has not skipped. */
+void __wrap_futex_wait(atomic_uint *word, unsigned expected, uint64_t deadline_ns)
+{
+    __real_futex_wait(word, expected, deadline_ns == NEVER ? NEVER : deadline_ns - skipped_ns);
+}
 // NOLINTEND(bugprone-reserved-identifier)
+
+void fuzz_skip_time(uint64_t duration_ns)
+{
+    skipped_ns += duration_ns;
+}
 
 void fuzz_set_random(uint8_t byte)
 {

@@ -18,6 +18,9 @@ void fuzz_seed(const void *bytes, size_t size);
 /* Makes this, not 0, every random byte from now on, so keys and proofs in a corpus stay valid. */
 void fuzz_set_random(uint8_t byte);
 
+/* Moves the library's clock forward. */
+void fuzz_skip_time(uint64_t duration_ns);
+
 /* A connected pair: the library's end, which does not block, and ours, which does. */
 void fuzz_socket_pair(int *library_end, int *our_end);
 /* Is given our end of each connection that the library makes, on the thread that makes it. */
