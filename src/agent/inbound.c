@@ -145,14 +145,18 @@ static void leave(struct inbound *connection, const struct loop *loop)
 static void run_inbound(struct actor *actor)
 {
     struct inbound *connection = container_of(actor, struct inbound, actor);
-    if (connection->stream && serve(connection))
-        return;
-    if (connection->stream)
+    if (connection->stream && !serve(connection))
         close_socket(connection);
-    /* Writes that arrived whole are still placed and recorded. Only then may a fence succeed. */
-    inbound_advance_jobs(connection);
-    free_requests(&connection->answers, true);
-    if (connection->job_count)
+    if (!connection->stream) {
+        /* Writes that arrived whole are still placed and recorded. Only then may a fence succeed.
+         */
+        inbound_advance_jobs(connection);
+        free_requests(&connection->answers, true);
+    }
+    if (connection->delivered)
+        inbox_announce(&connection->agent->inbox);
+    connection->delivered = false;
+    if (connection->stream || connection->job_count)
         return;
     leave(connection, actor->loop);
     actor_remove(actor);

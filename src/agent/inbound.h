@@ -26,6 +26,7 @@ struct inbound {
     struct channel_record *record; /* NULL until admitted */
     atomic_bool evicted;
 
+    bool delivered; /* a notification that has not been announced */
     uint64_t last_number;
     unsigned request_count, job_count;
     struct list unstaged; /* READs that wait for a slot */

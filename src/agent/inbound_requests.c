@@ -36,6 +36,7 @@ static void conclude(struct request *request)
     if (request->letter && !outcome) {
         inbox_deliver(&connection->agent->inbox, request->letter);
         request->letter = NULL;
+        connection->delivered = true;
     }
     if (request->frame.type == FRAME_WRITE) {
         record_apply(connection->record, request->frame.number, outcome);

@@ -20,8 +20,9 @@ void inbox_init(struct inbox *inbox)
     list_init(&inbox->letters);
 }
 
-static void announce_and_unlock(struct inbox *inbox)
+void inbox_announce(struct inbox *inbox)
 {
+    pthread_mutex_lock(&inbox->lock);
     bool any_waiter = inbox->waiters > 0;
     atomic_fetch_add(&inbox->arrivals, 1);
     pthread_mutex_unlock(&inbox->lock);
@@ -34,7 +35,8 @@ void inbox_close(struct inbox *inbox)
     pthread_mutex_lock(&inbox->lock);
     inbox->closed = true;
     descriptor_close(&inbox->fd);
-    announce_and_unlock(inbox);
+    pthread_mutex_unlock(&inbox->lock);
+    inbox_announce(inbox);
 }
 
 void inbox_destroy(struct inbox *inbox)
@@ -84,7 +86,7 @@ void inbox_deliver(struct inbox *inbox, struct letter *letter)
     if (inbox->fd >= 0 && list_empty(&inbox->letters))
         eventfd_write(inbox->fd, 1);
     list_append(&inbox->letters, &letter->queued);
-    announce_and_unlock(inbox);
+    pthread_mutex_unlock(&inbox->lock);
 }
 
 void inbox_discard(struct inbox *inbox, struct letter *letter)

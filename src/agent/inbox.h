@@ -35,6 +35,9 @@ plait_status inbox_reserve(struct inbox *inbox, const char *sender, uint32_t siz
                            struct letter **letter, struct error *error);
 void inbox_deliver(struct inbox *inbox, struct letter *letter);
 void inbox_discard(struct inbox *inbox, struct letter *letter);
+/* Wakes those who wait, after deliveries. It is apart so that the answers can go out first: a
+ * thread that is woken may take the core. */
+void inbox_announce(struct inbox *inbox);
 
 plait_status inbox_take(struct inbox *inbox, uint64_t deadline_ns,
                         plait_notification **notification, struct error *error);

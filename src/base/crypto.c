@@ -42,32 +42,34 @@ plait_status hmac_sha256(const void *key, size_t key_size, const void *bytes, si
     return PLAIT_OK;
 }
 
-static bool run_cipher(const struct digest *key, uint8_t *bytes, size_t size, bool encrypt)
+static plait_status run_cipher(const struct digest *key, uint8_t *bytes, size_t size, bool encrypt,
+                               struct error *error)
 {
     static const uint8_t nonce[12];
     uint8_t *tag = bytes + size;
     int written = 0;
     EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-    bool worked =
+    bool ran =
         cipher && EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key->bytes, nonce, encrypt) &&
         EVP_CipherUpdate(cipher, bytes, &written, bytes, (int)size) &&
-        (encrypt || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, SEAL_TAG_SIZE, tag) > 0) &&
-        EVP_CipherFinal_ex(cipher, tag, &written) &&
+        (encrypt || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG, SEAL_TAG_SIZE, tag) > 0);
+    bool finished =
+        ran && EVP_CipherFinal_ex(cipher, tag, &written) &&
         (!encrypt || EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG, SEAL_TAG_SIZE, tag) > 0);
     EVP_CIPHER_CTX_free(cipher);
-    return worked;
+    if (finished)
+        return PLAIT_OK;
+    if (ran && !encrypt)
+        return fail(error, PLAIT_ERR_AUTH, "the reply was changed, or sealed with another secret");
+    return fail(error, PLAIT_ERR_SYSTEM, "OpenSSL cannot run AES-256-GCM");
 }
 
 plait_status seal(const struct digest *key, uint8_t *bytes, size_t size, struct error *error)
 {
-    if (!run_cipher(key, bytes, size, true))
-        return fail(error, PLAIT_ERR_SYSTEM, "OpenSSL cannot encrypt with AES-256-GCM");
-    return PLAIT_OK;
+    return run_cipher(key, bytes, size, true, error);
 }
 
 plait_status unseal(const struct digest *key, uint8_t *bytes, size_t size, struct error *error)
 {
-    if (!run_cipher(key, bytes, size, false))
-        return fail(error, PLAIT_ERR_AUTH, "the reply was changed, or sealed with another secret");
-    return PLAIT_OK;
+    return run_cipher(key, bytes, size, false, error);
 }

@@ -30,7 +30,7 @@ struct definition {
 
 static const struct definition definitions[] = {
     {{"rails", "",
-      "The NICs to use, by name or pattern: eth1, eth2 or ens*. Default: all real ones"},
+      "The NICs to use, by name or pattern: eth1, eth2 or ens*; by default all real ones"},
      FIELD(rails),
      TEXT},
     {{"channels", "auto", "Bulk connections to a peer, 1 to 64; auto is one a worker and a rail"},
