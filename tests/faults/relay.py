@@ -19,7 +19,6 @@ class End(asyncio.Protocol):
         self.transport = transport
         self.relay.ends.add(self)
         if not self.faces_target:
-            transport.pause_reading()
             self.dialling = asyncio.ensure_future(self.dial())
 
     async def dial(self):
@@ -27,7 +26,7 @@ class End(asyncio.Protocol):
             _, self.other = await self.relay.loop.create_connection(
                 lambda: End(self.relay, self), "127.0.0.1", self.relay.target_port
             )
-            self.transport.resume_reading()
+            self.forward()
         except OSError:
             self.reset()
 
