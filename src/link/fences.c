@@ -59,6 +59,7 @@ void link_closed(struct link *link, struct channel *channel, const struct error 
     list_remove(&channel->member);
     if (channel->express) {
         link->express = NULL;
+        link->warming = false; /* or an idle link could try for ever */
         list_for_each (fence, &link->fences, struct channel, member)
             fence->fence_asked = false;
     }

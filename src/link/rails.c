@@ -12,6 +12,7 @@
 #define SPARE_DELAY_NS (500 * MILLISECOND)
 /* A peer that refuses every connection for this long is gone, not restarting a relay. */
 #define REFUSAL_NS (200 * MILLISECOND)
+#define UNPROVEN_NS (500 * MILLISECOND)
 #define MAX_FIRST_ROUND_TRIP_NS (50 * MILLISECOND)
 #define ROUND_TRIP_STEP_NS (10 * MILLISECOND)
 
@@ -254,8 +255,10 @@ static bool wants_probe(const struct link *link, const struct census *census, un
     const struct rail *rail = &link->rails[index];
     if (census->rails[index].opening)
         return false;
-    /* All channels are silent. Only a new one can tell a stalled peer from dead connections. */
-    bool stalled = census->suspect && !census->healthy;
+    /* All channels are silent, or are heard but answer no ping. Only a new one can tell a stalled
+     * peer from dead connections. */
+    bool stalled =
+        census->suspect && (!census->healthy || elapsed_ns(now_ns, link->proof_ns) >= UNPROVEN_NS);
     if (stalled || rail->state == PLAIT_RAIL_UP)
         return stalled;
     if (!rail->spare)

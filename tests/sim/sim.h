@@ -87,7 +87,7 @@ struct inbound {
     struct request *receiving, *answering;
     struct list unstaged, finished, answers, lent;
     unsigned requests, gpu_jobs, read_slots;
-    uint64_t last_number, beat_ns, moved_ns;
+    uint64_t last_number, beat_ns, moved_ns, acknowledged_ns;
     bool joined, evicted, closed, needs_slot, heard, spoke;
 };
 

@@ -4,6 +4,8 @@
 #include "agent/framing.h"
 
 #define HEARTBEAT_NS (30 * MILLISECOND)
+/* After this TCP gives up on a heartbeat that nobody acknowledges. */
+#define TCP_TIMEOUT_NS (60 * SECOND)
 #define ADMISSION_RETRY_NS (5 * MILLISECOND)
 
 struct request {
@@ -269,10 +271,12 @@ static bool keep_watch(struct connection *connection)
         in->moved_ns = world.now_ns;
         in->beat_ns = world.now_ns + HEARTBEAT_NS;
     }
+    if (in->heard || connection->out.channel)
+        in->acknowledged_ns = world.now_ns;
     in->heard = in->spoke = false;
     uint64_t limit_ns = in->moved_ns + world.link.config.peer_timeout_ns;
     connection_wake(connection, TARGET, in->beat_ns > world.now_ns ? in->beat_ns : limit_ns);
-    return world.now_ns < limit_ns;
+    return world.now_ns < min_u64(limit_ns, in->acknowledged_ns + TCP_TIMEOUT_NS);
 }
 
 static plait_status seek_admission(struct connection *connection)
