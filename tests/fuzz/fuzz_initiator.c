@@ -127,9 +127,12 @@ void fuzz_set_up(void)
 
 void fuzz_make_seeds(void)
 {
-    for (uint8_t i = 0; i < TRANSFERS; i++)
-        for (uint8_t reply = HONEST; reply < REPLY_COUNT; reply++)
+    for (unsigned i = 0; i < TRANSFERS; i++)
+        for (enum reply reply = HONEST; reply < REPLY_COUNT; reply++)
             fuzz_seed((uint8_t[]){1 << i, i + reply, reply, 1, FRAME_LENT}, 5);
+    const uint8_t small_read = 1 << 5;
+    for (unsigned bit = 0; bit < 8 * FRAME_HEADER_SIZE; bit++)
+        fuzz_seed((uint8_t[]){small_read, 0, ALTERED, bit / 8, 1 << bit % 8}, 5);
     fuzz_seed((uint8_t[]){0xff, NOTIFYING, HONEST, HANG_UP, HONEST, REFUSING, -PLAIT_ERR_BUSY}, 7);
     fuzz_seed((uint8_t[]){0xff, ON_GPU, SILENT}, 3);
     fuzz_seed((uint8_t[]){1 << 1, 0, HANG_UP, HONEST, 1}, 5);

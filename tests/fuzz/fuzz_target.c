@@ -236,8 +236,11 @@ static void add_frame(struct script *script, struct frame frame, enum key key, p
 }
 
 static const struct frame notifying = {FRAME_WRITE, FRAME_NOTIFIES, .message_size = 16};
-static const plait_run runs[] = {
-    {NULL, REGION_SIZE - 16, 16, 0, 1}, {NULL, 8, 16, 48, 300}, {NULL, 0, 4 * KIB, 7 * KIB, 5}};
+static const plait_run runs[] = {{NULL, REGION_SIZE - 16, 16, 0, 1},
+                                 {NULL, REGION_SIZE - 15, 16, 0, 1},
+                                 {NULL, MIN_LENT_BYTES - 47, 16, 32, 2},
+                                 {NULL, 8, 16, 48, 300},
+                                 {NULL, 0, 4 * KIB, 7 * KIB, 5}};
 
 static void seed_transfers(enum key key, plait_run run, unsigned channel)
 {
