@@ -139,6 +139,29 @@ static void a_stalled_gpu_is_not_taken_for_a_dead_rail(void **state)
     assert_int_equal(rail_of(pair->peer, 0).failures + rail_of(pair->peer, 1).failures, 0);
 }
 
+static void a_stalled_peer_cannot_take_all_the_staging(void **state)
+{
+    FOR_EACH_OPERATION(op)
+    {
+        struct pair *stalled =
+            OPEN_PAIR(.size = 24 * MIB, .a_memory = PLAIT_MEMORY_CUDA, .relays = 1,
+                      .faults.bytes_per_s = SLOW_BYTES_PER_S,
+                      .settings = SETTINGS("staging=16MiB", "peer_timeout=never"));
+        plait_transfer *waiting = pair_post(stalled, op, 0, stalled->a.buffer.size, NULL);
+        await_progress(waiting);
+        RELAY_SET(stalled->relays[0], .blackhole = true);
+
+        struct pair *healthy = OPEN_PAIR(.size = 2 * MIB);
+        healthy->a.buffer = allocate(PLAIT_MEMORY_CUDA, 2 * MIB);
+        healthy->a.region = REGISTER(stalled->a.agent, healthy->a.buffer, .name = NULL);
+        healthy->peer = connect_to(stalled->a.agent, healthy->b.agent);
+        healthy->remote = named_region(healthy->peer, "pool");
+        pair_move(healthy, op);
+        assert_error(plait_transfer_wait(waiting, 0), PLAIT_PENDING, NULL);
+        drop_newer_than(NULL);
+    }
+}
+
 static void nothing_is_set_up_or_synchronised_after_registration(void **state)
 {
     struct pair *pair = OPEN_PAIR(ON_GPUS, .size = 8 * MIB, SMALL_STAGING);
@@ -192,6 +215,7 @@ int main(int argc, char **argv)
         TEST(closing_and_revoking_wait_for_submitted_gpu_work),
         TEST(a_cancelled_read_does_not_end_before_its_copies),
         TEST(a_stalled_gpu_is_not_taken_for_a_dead_rail),
+        TEST(a_stalled_peer_cannot_take_all_the_staging),
         TEST(nothing_is_set_up_or_synchronised_after_registration),
         TEST(an_agent_keeps_to_its_gpu_and_its_budget_and_leaves_nothing),
     };

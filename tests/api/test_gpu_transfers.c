@@ -21,7 +21,7 @@ static uint32_t contiguous_path(const struct side *side)
 static void every_pairing_moves_more_than_its_staging_and_reports_its_path(void **state)
 {
     for (unsigned pairing = 0; pairing < 4; pairing++) {
-        struct pair *pair = open_pairing(pairing, 20 * MIB + 123457);
+        struct pair *pair = open_pairing(pairing, SCALED(20, 2) * MIB + 123457);
         FOR_EACH_OPERATION(op)
         {
             plait_transfer *transfer = pair_start(pair, op, NOTIFYING("placed"));
@@ -196,7 +196,7 @@ static void staged_pages_are_lent_unless_that_is_turned_off(void **state)
 {
     for (int lend = 0; lend < 2; lend++) {
         const char *const *settings = SETTINGS(SMALLEST_STAGING, text("lend=%d", lend));
-        struct pair *pair = OPEN_PAIR(ON_GPUS, .size = 20 * MIB, .settings = settings);
+        struct pair *pair = OPEN_PAIR(ON_GPUS, .size = SCALED(20, 2) * MIB, .settings = settings);
         assert_int_equal(!!(describe(pair_move(pair, WRITE)).local_path & PLAIT_PATH_LENT), lend);
         assert_int_equal(!!(describe(pair_move(pair, READ)).remote_path & PLAIT_PATH_LENT), lend);
     }

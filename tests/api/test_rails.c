@@ -13,7 +13,7 @@ static uint32_t count_channels(struct pair *pair)
 static void a_backlog_opens_as_many_channels_as_were_asked_for(void **state)
 {
     for (uint32_t channels = 1; channels <= 64; channels *= 64) {
-        struct pair *pair = OPEN_PAIR(.size = 40 * MIB, .relays = 1,
+        struct pair *pair = OPEN_PAIR(.size = 16 * MIB, .relays = 1,
                                       .settings = SETTINGS(text("channels=%u", channels)));
         RELAY_SET(pair->relays[0], .bytes_per_s = 64 * KIB);
         plait_transfer *transfer = pair_start(pair, WRITE, NULL);
@@ -131,7 +131,7 @@ static void resetting_every_connection_midway_costs_only_time(void **state)
         struct pair *pair = OPEN_PAIR(SLOW_PATH, .a_memory = memory, .b_memory = memory);
         FOR_EACH_OPERATION(op)
         {
-            RELAY_SET(pair->relays[0], .bytes_per_s = 4 * MIB);
+            RELAY_SET(pair->relays[0], .bytes_per_s = SLOW_BYTES_PER_S);
             plait_transfer *transfer = pair_start(pair, op, NOTIFYING("once"));
             await_progress(transfer);
             relay_reset(pair->relays[0]);

@@ -114,7 +114,7 @@ static void a_target_that_goes_away_fails_what_was_running(void **state)
         struct pair *pair = OPEN_PAIR(SLOW_PATH);
         plait_transfer *transfer = pair_post(pair, op, 0, pair->a.buffer.size, NULL);
         await_progress(transfer);
-        RELAY_SET(pair->relays[0], .closed = true, .bytes_per_s = 4 * MIB);
+        RELAY_SET(pair->relays[0], .closed = true, .bytes_per_s = SLOW_BYTES_PER_S);
         drop(pair->b.agent);
         drop(pair->b.buffer.address);
         plait_status status = finish(transfer);

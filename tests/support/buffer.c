@@ -33,14 +33,6 @@ void buffer_store(struct buffer to, const void *from)
     CUDA(cuStreamSynchronize, NULL);
 }
 
-void buffer_load(void *to, struct buffer from)
-{
-    if (from.memory == PLAIT_MEMORY_HOST)
-        memcpy(to, from.address, from.size);
-    else
-        CUDA(cuMemcpyDtoH_v2, to, (uintptr_t)from.address, from.size);
-}
-
 /* SplitMix64's output function. */
 #define MIX(word)                                                                                  \
     ((word) = ((word) ^ (word) >> 30) * 0xbf58476d1ce4e5b9,                                        \
@@ -58,11 +50,11 @@ uint64_t random_below(uint64_t *state, uint64_t bound)
 }
 
 /* Left uninstrumented, or it would take most of a sanitized run. */
-__attribute__((no_sanitize("address", "thread", "undefined"))) void
-pattern(void *bytes, size_t size, uint64_t seed)
+__attribute__((no_sanitize("address", "thread", "undefined"))) static void
+pattern_from(size_t offset, void *bytes, size_t size, uint64_t seed)
 {
     uint8_t *at = bytes;
-    for (uint64_t position = seed << 40; size; position++) {
+    for (uint64_t position = (seed << 40) + offset / sizeof position; size; position++) {
         uint64_t word = position;
         word = MIX(word);
         if (size < sizeof word) {
@@ -73,6 +65,11 @@ pattern(void *bytes, size_t size, uint64_t seed)
         at += sizeof word;
         size -= sizeof word;
     }
+}
+
+void pattern(void *bytes, size_t size, uint64_t seed)
+{
+    pattern_from(0, bytes, size, seed);
 }
 
 uint32_t *shuffled(size_t count, uint64_t *state)
@@ -86,36 +83,54 @@ uint32_t *shuffled(size_t count, uint64_t *state)
     return order;
 }
 
+/* Buffers are filled and checked in steps, since fresh memory is what a sanitizer makes dearest. */
+#define STEP_BYTES (256 * KIB)
+static uint8_t wanted_step[STEP_BYTES], loaded_step[STEP_BYTES];
+
+static struct buffer step_of(struct buffer whole, size_t offset)
+{
+    return slice(whole, offset,
+                 whole.size - offset < STEP_BYTES ? whole.size - offset : STEP_BYTES);
+}
+
 void fill(struct buffer buffer, uint64_t seed)
 {
-    void *bytes = own(malloc(buffer.size), free);
-    pattern(bytes, buffer.size, seed);
-    buffer_store(buffer, bytes);
-    drop(bytes);
+    for (size_t offset = 0; offset < buffer.size; offset += STEP_BYTES) {
+        struct buffer step = step_of(buffer, offset);
+        pattern_from(offset, wanted_step, step.size, seed);
+        buffer_store(step, wanted_step);
+    }
+}
+
+static void check_step(struct buffer whole, size_t offset, const uint8_t *wanted, const char *file,
+                       int line)
+{
+    struct buffer step = step_of(whole, offset);
+    const uint8_t *found = step.address;
+    if (step.memory != PLAIT_MEMORY_HOST) {
+        CUDA(cuMemcpyDtoH_v2, loaded_step, (uintptr_t)step.address, step.size);
+        found = loaded_step;
+    }
+    if (memcmp(found, wanted, step.size) == 0)
+        return;
+    size_t first = 0;
+    while (first < step.size - 1 && found[first] == wanted[first])
+        first++;
+    print_error("byte %zu of %zu is 0x%02x, not 0x%02x\n", offset + first, whole.size, found[first],
+                wanted[first]);
+    _fail(file, line);
 }
 
 void check_filled(struct buffer buffer, uint64_t seed, const char *file, int line)
 {
-    void *bytes = own(malloc(buffer.size), free);
-    pattern(bytes, buffer.size, seed);
-    check_holds(buffer, bytes, file, line);
-    drop(bytes);
+    for (size_t offset = 0; offset < buffer.size; offset += STEP_BYTES) {
+        pattern_from(offset, wanted_step, step_of(buffer, offset).size, seed);
+        check_step(buffer, offset, wanted_step, file, line);
+    }
 }
 
 void check_holds(struct buffer buffer, const void *bytes, const char *file, int line)
 {
-    const uint8_t *wanted = bytes;
-    uint8_t *found = buffer.address;
-    if (buffer.memory != PLAIT_MEMORY_HOST)
-        buffer_load(found = own(malloc(buffer.size), free), buffer);
-    if (memcmp(found, wanted, buffer.size) != 0) {
-        size_t first = 0;
-        while (first < buffer.size - 1 && found[first] == wanted[first])
-            first++;
-        print_error("byte %zu of %zu is 0x%02x, not 0x%02x\n", first, buffer.size, found[first],
-                    wanted[first]);
-        _fail(file, line);
-    }
-    if (found != buffer.address)
-        drop(found);
+    for (size_t offset = 0; offset < buffer.size; offset += STEP_BYTES)
+        check_step(buffer, offset, (const uint8_t *)bytes + offset, file, line);
 }

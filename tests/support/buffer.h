@@ -13,9 +13,8 @@ struct buffer {
 /* Owned, by its address. */
 struct buffer allocate(plait_memory memory, size_t size);
 struct buffer slice(struct buffer whole, size_t offset, size_t size);
-/* Both are done on return. */
+/* Done on return. */
 void buffer_store(struct buffer to, const void *from);
-void buffer_load(void *to, struct buffer from);
 
 /* Any thread may call these three. */
 uint64_t random_next(uint64_t *state);

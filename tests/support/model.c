@@ -2,7 +2,8 @@
 
 enum {
     REGIONS = 3,
-    MAX_BYTES = 1536 * KIB,
+    SPREAD = 4, /* with its gaps, a list is at most this many times its bytes */
+    MAX_BYTES = (MODEL_BUFFER_BYTES - KIB) / REGIONS / SPREAD,
     MAX_PIECES = 8192, /* roughly */
     MAX_ENTRIES = 4 * MAX_PIECES,
 };
@@ -131,9 +132,9 @@ static struct list *open_list(struct side *side, plait_peer *peer, uint64_t byte
     size_t end = 0;
     for (size_t i = 0; i < REGIONS; i++) {
         list->starts[i] = end + random_below(random, 2) * random_below(random, 64);
-        end = list->starts[i] + 4 * bytes;
-        plait_region *region =
-            REGISTER(side->agent, slice(side->buffer, list->starts[i], 4 * bytes), .name = NULL);
+        end = list->starts[i] + SPREAD * bytes;
+        plait_region *region = REGISTER(
+            side->agent, slice(side->buffer, list->starts[i], SPREAD * bytes), .name = NULL);
         list->regions[i] = peer ? import_region(peer, region) : region;
     }
     list->memory = slice(side->buffer, 0, end + 64);

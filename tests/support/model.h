@@ -5,7 +5,7 @@
 #include "pair.h"
 
 /* The pair's buffers must be this large. */
-#define MODEL_BUFFER_BYTES (20 * MIB)
+#define MODEL_BUFFER_BYTES (SCALED(20, 4) * MIB)
 
 /* One transfer for each seed, whose two lists differ in kind, boundaries and alignment. The bytes
  * between the destination's pieces must stay as they were. */

@@ -31,8 +31,9 @@ struct pair {
 
 #define ON_GPUS .a_memory = PLAIT_MEMORY_CUDA, .b_memory = PLAIT_MEMORY_CUDA
 /* All of this takes many seconds, until the relay's faults change; what is in flight does not. */
+#define SLOW_BYTES_PER_S (2 * MIB)
 #define SLOW_PATH                                                                                  \
-    .size = 32 * MIB, .relays = 1, .faults.bytes_per_s = 4 * MIB,                                  \
+    .size = 12 * MIB, .relays = 1, .faults.bytes_per_s = SLOW_BYTES_PER_S,                         \
     .settings = SETTINGS("channels=1", "window=512KiB", "staging=16MiB")
 #define OPEN_PAIR(...) open_pair((struct pair_options){__VA_ARGS__})
 struct pair *open_pair(struct pair_options options);

@@ -1,5 +1,6 @@
 #include "sockets.h"
 
+#include <dlfcn.h>
 #include <netinet/in.h>
 #include <poll.h>
 
@@ -63,3 +64,25 @@ bool is_readable(int fd, int64_t timeout_ms)
 {
     return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)timeout_ms) == 1;
 }
+
+#ifdef __SANITIZE_THREAD__
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+
+static __typeof__(&sendmsg) intercepted_sendmsg;
+
+__attribute__((constructor)) static void find_sendmsg(void)
+{
+    intercepted_sendmsg = dlsym(RTLD_NEXT, "sendmsg");
+}
+
+/* ThreadSanitizer notes what sendmsg() read only after the call. By then the transfer may have
+ * ended at the other agent, and the test's next use of the buffer would look like a race. */
+PLAIT_API ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
+    ssize_t sent = intercepted_sendmsg(fd, message, flags);
+    AnnotateIgnoreReadsEnd(__FILE__, __LINE__);
+    return sent;
+}
+#endif
