@@ -134,7 +134,7 @@ static plait_status resolve_run(struct reader *in, const struct frame *frame,
     if (tag & RUN_NEW_KEY &&
         find_region(registry, key, frame->type == FRAME_WRITE, layout, &run->region, error))
         return error->status;
-    if (region_check_run(run->region, run->offset, run->length, run->stride, run->count, error))
+    if (run_check_bounds(run, error))
         return error->status;
     return layout_add_run(layout, run, error);
 }

@@ -128,9 +128,7 @@ static plait_status add_entry(plait_pieces *pieces, size_t index, const plait_ru
 static plait_status add_run(plait_pieces *pieces, size_t index, const plait_run *run,
                             struct error *error)
 {
-    if (add_place(pieces, run->region, run->offset, error) ||
-        region_check_run(run->region, run->offset, run->count ? run->length : 0, run->stride,
-                         run->count, error) ||
+    if (add_place(pieces, run->region, run->offset, error) || run_check_bounds(run, error) ||
         add_entry(pieces, index, run, error))
         return fail(error, error->status, "entry %zu: %s", index, error->text);
     if (pieces->spacings) {
@@ -218,10 +216,9 @@ static plait_status normalise_shape(plait_block_shape *shape, struct error *erro
         return fail(error, PLAIT_ERR_INVALID, "a block shape with pieces needs their length");
     shape->length = shape->length ? shape->length : shape->size;
     shape->count = max_u64(shape->count, 1);
-    const plait_region block = {.facts.size = shape->size};
+    const plait_run in_block = {NULL, shape->offset, shape->length, shape->stride, shape->count};
     uint64_t bytes = 0;
-    if (region_check_run(&block, shape->offset, shape->length, shape->stride, shape->count,
-                         error) ||
+    if (!run_fits(&in_block, shape->size) ||
         __builtin_mul_overflow(shape->length, shape->count, &bytes))
         return fail(error, PLAIT_ERR_RANGE,
                     "the shape's pieces do not fit in its block of %" PRIu64 " bytes", shape->size);
@@ -246,7 +243,8 @@ static plait_status fill_blocks(plait_pieces *pieces, plait_region *const *regio
     for (size_t i = 0; i < region_count; i++) {
         if (add_place(pieces, regions[i], 0, error))
             return fail(error, error->status, "region %zu: %s", i, error->text);
-        if (count && region_check_run(regions[i], 0, reach, shape->size, highest + 1ULL, error))
+        const plait_run blocks = {regions[i], 0, reach, shape->size, highest + 1ULL};
+        if (count && run_check_bounds(&blocks, error))
             return fail(error, error->status, "block %u: %s", highest, error->text);
     }
     return add_bytes(pieces, pieces->entry_bytes, pieces->entry_count, error);

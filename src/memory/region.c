@@ -33,18 +33,28 @@ const char *region_label(const plait_region *region)
     return *region->name ? region->name : "(unnamed)";
 }
 
-plait_status region_check_run(const plait_region *region, uint64_t offset, uint64_t length,
-                              uint64_t stride, uint64_t count, struct error *error)
+/* UINT64_MAX if it is beyond that. */
+static uint64_t last_offset(const plait_run *run)
 {
     uint64_t last = 0;
-    uint64_t end = 0;
-    if (__builtin_mul_overflow(stride, count ? count - 1 : 0, &last) ||
-        __builtin_add_overflow(last, offset, &last))
-        last = UINT64_MAX;
-    if (!__builtin_add_overflow(last, length, &end) && end <= region->facts.size)
+    if (__builtin_mul_overflow(run->stride, run->count ? run->count - 1 : 0, &last) ||
+        __builtin_add_overflow(last, run->offset, &last))
+        return UINT64_MAX;
+    return last;
+}
+
+bool run_fits(const plait_run *run, uint64_t size)
+{
+    uint64_t last = last_offset(run);
+    return last <= size && last < UINT64_MAX && (!run->count || run->length <= size - last);
+}
+
+plait_status run_check_bounds(const plait_run *run, struct error *error)
+{
+    if (run_fits(run, run->region->facts.size))
         return PLAIT_OK;
     return fail(error, PLAIT_ERR_RANGE,
                 "%" PRIu64 " bytes at offset %" PRIu64 " lie outside region \"%.64s\" of %" PRIu64
                 " bytes",
-                length, last, region_label(region), region->facts.size);
+                run->length, last_offset(run), region_label(run->region), run->region->facts.size);
 }

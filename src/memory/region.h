@@ -50,9 +50,9 @@ static inline bool region_is_remote(const plait_region *region)
     return region->owner.view != 0;
 }
 
-/* Checks that `count` pieces, `stride` apart, lie inside the region. */
-plait_status region_check_run(const plait_region *region, uint64_t offset, uint64_t length,
-                              uint64_t stride, uint64_t count, struct error *error);
+/* Whether every piece lies within the first `size` bytes. */
+bool run_fits(const plait_run *run, uint64_t size);
+plait_status run_check_bounds(const plait_run *run, struct error *error);
 /* For messages. */
 const char *region_label(const plait_region *region);
 
