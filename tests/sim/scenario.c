@@ -266,7 +266,7 @@ static void offer_traffic(void *unused)
         require(world.now_ns < plan.rejoin_from_ns + REJOIN_NS, "mended rail %u is not used", rail);
         /* A rail that is down is only being probed, for which little traffic is enough. */
         bool down = world.rails[rail].state == PLAIT_RAIL_DOWN;
-        if (!world.live_jobs)
+        if (list_empty(&world.link.transfers))
             job_post(job_new(random_below(OP_COUNT), down ? 64 * KIB : plan.rail_count * 3 * MIB));
     } else if (!world.live_jobs) {
         schedule(world.now_ns + 60 * SECOND, INITIATOR, close_sleeping_link, unused);
