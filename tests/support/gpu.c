@@ -51,6 +51,7 @@ static void release_gpu(void *token)
 void *hold_gpu(void)
 {
     static char token;
+    assert_eventually(SIMGPU(simgpu_read_counters)().queued_work == 0);
     SIMGPU(simgpu_hold)();
     return own(&token, release_gpu);
 }

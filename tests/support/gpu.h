@@ -19,7 +19,7 @@ int gpu_ordinal(void);
 void gpu_push_context(void);
 void gpu_pop_context(CUresult result, const char *file, int line);
 
-/* Stops the simulated GPU until the result is dropped. */
+/* Lets the simulated GPU run dry, then stops it until the result is dropped. */
 void *hold_gpu(void);
 
 /* A stream whose work waits until the result is dropped. */
