@@ -72,6 +72,22 @@ def test_cutting_each_rail_in_turn_costs_nothing_but_time(rails, stage, op, memo
     assert "is up again" in lane.local.agent.process.log()
 
 
+@pytest.mark.parametrize("survivor", [1, 2, 3, 4])
+def test_one_surviving_rail_is_enough(rails, stage, survivor):
+    """The express channel's replacement may be opened on a rail that is dead too. That must not
+    be left to the connect timeout."""
+    rails.up(*[RATE] * 4)
+    lane = link(rails, stage, connect_timeout="10min")
+    chatter = Chatter(lane)
+    for rail in rails.rates:
+        move_until_used(lane, "write", rail)
+    for rail in rails.rates.keys() - {survivor}:
+        rails.cut(rail)
+    chatter.send()
+    lane.move("write", 4 * MIB)
+    chatter.check()
+
+
 def cut_all_in_mid_transfer(rails, lane, op):
     """Slow rails keep the transfer from ending before the last cut."""
     lane.move(op)
