@@ -144,7 +144,8 @@ typedef enum plait_memory {
     PLAIT_MEMORY_CUDA = 1,
 } plait_memory;
 
-/* What peers may do. The owner's own transfers need no rights. */
+/* What peers may do, an agent that connects to itself included. A transfer's local side needs no
+ * rights. */
 typedef enum plait_access {
     PLAIT_ACCESS_READ_WRITE = 0,
     PLAIT_ACCESS_READ = 1,
@@ -195,7 +196,7 @@ PLAIT_API void plait_grant_revoke(plait_grant *grant);
 /* ---- Peers ---- */
 
 /* Fetches metadata from the listener at "HOST", "HOST:PORT" or "[::1]:PORT" (port 8888 by default).
- * A peer that has not started yet is tried again until the timeout. */
+ * A peer that has not started yet is tried again until the timeout, which cannot be 0. */
 PLAIT_API plait_status plait_connect(plait_agent *agent, const char *address, int64_t timeout_ms,
                                      plait_peer **peer);
 /* Takes bytes from plait_agent_metadata(), the agent's own too. It does not wait: the link comes up
@@ -207,8 +208,9 @@ PLAIT_API plait_status plait_connect_metadata(plait_agent *agent, const void *by
 PLAIT_API plait_status plait_peer_refresh(plait_peer *peer, int64_t timeout_ms);
 /* The same, with metadata that came some other way. */
 PLAIT_API plait_status plait_peer_update(plait_peer *peer, const void *bytes, size_t size);
-/* Forgets the peer's metadata, ends its transfers and closes its link. Its region handles fail as
- * stale for good, and the peer does until it is refreshed or updated. */
+/* Forgets the peer's metadata, closes its link and ends its transfers, for which it waits on GPU
+ * work already submitted but never on the peer. Its region handles fail as stale for good, and the
+ * peer does until it is refreshed or updated. */
 PLAIT_API void plait_peer_invalidate(plait_peer *peer);
 /* Invalidates the peer and frees the handle. */
 PLAIT_API void plait_peer_close(plait_peer *peer);

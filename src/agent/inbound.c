@@ -50,10 +50,10 @@ static bool beat(struct inbound *connection, uint64_t now_ns)
     bool spoke = stream->bytes_out != connection->bytes_out;
     bool our_turn = connection->job_count || connection->needs_slot ||
                     (!list_empty(&connection->unstaged) && !connection->slots_held[FROM_GPU]);
-    if (heard || spoke || our_turn)
+    if (heard || spoke || connection->job_count)
         connection->moved_ns = now_ns;
     /* A request that has stopped arriving gets none, or a rail cut one way would look alive. */
-    if ((heard || our_turn) && !spoke && connection->request_count && tcp_can_queue(stream)) {
+    if ((heard || our_turn) && !spoke && tcp_can_queue(stream)) {
         struct writer out = tcp_message(stream);
         frame_write(&out, (struct frame){.type = FRAME_HEARTBEAT});
         tcp_queue(stream, &out);
@@ -68,7 +68,8 @@ static bool beat(struct inbound *connection, uint64_t now_ns)
 static bool keep_watch(struct inbound *connection)
 {
     struct actor *actor = &connection->actor;
-    if (!connection->request_count || actor->alarm_ns != NEVER)
+    bool unfinished = connection->request_count || tcp_has_input(connection->stream);
+    if (!unfinished || actor->alarm_ns != NEVER)
         return true;
     uint64_t now_ns = clock_now_ns();
     actor_alarm(actor, now_ns + HEARTBEAT_NS);

@@ -28,7 +28,7 @@ struct inbound {
 
     bool delivered; /* a notification that has not been announced */
     uint64_t last_number;
-    unsigned request_count, job_count;
+    unsigned request_count, unanswered_count, job_count;
     struct list unstaged; /* READs that wait for a slot */
     struct list answers;  /* ready to go */
     struct list lent;     /* answered, and waiting for their receipts */

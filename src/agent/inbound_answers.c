@@ -67,6 +67,7 @@ static void queue_answer(struct inbound *connection, struct request *request)
         write_bytes(&out, outcome->text, strlen(outcome->text));
     else if (request->frame.type == FRAME_READ)
         prepare_data(connection, request, &reply);
+    connection->unanswered_count -= reply.type == FRAME_ANSWER;
     frame_finish(&header, &out, &reply);
     tcp_queue(connection->stream, &out);
     if (reply.data_size)

@@ -218,7 +218,8 @@ static enum io_result take_frame(struct inbound *connection)
         return violation(connection, &frame, "not a request");
     if (transfers && frame.number != ++connection->last_number)
         return violation(connection, &frame, "a request out of order");
-    if (connection->request_count == MAX_OPEN_REQUESTS)
+    if (connection->request_count == MAX_OPEN_REQUESTS ||
+        (transfers && ++connection->unanswered_count > FRAME_WINDOW))
         return violation(connection, &frame, "too many requests at once");
 
     struct request *request = malloc(sizeof *request);

@@ -95,23 +95,33 @@ static const char *rail_name(const struct route *route, const struct address_tex
     return route->same_host ? "lo" : remote->text;
 }
 
-static void report_rail(struct initiator *initiator, unsigned index)
+/* What is left to do once the lock is free. */
+struct aftermath {
+    struct list ended, forgotten, warnings;
+    bool may_send;
+    struct outbound *sender;
+};
+
+/* The user's log function may block, so it is not called under the lock. */
+struct warning {
+    struct list queued;
+    char text[2 * ERROR_TEXT_SIZE];
+};
+
+static void report_rail(const struct initiator *initiator, unsigned index, struct aftermath *after)
 {
     const struct route *route = &initiator->routes.at[index];
     const struct rail *rail = &initiator->rails[index];
     struct address_text remote = address_format(&route->remote);
     bool down = rail->state == PLAIT_RAIL_DOWN;
-    log_line(&initiator->agent->logger, PLAIT_LOG_WARN, "rail %s to peer \"%s\" at %s is %s%s",
+    struct warning *warning = malloc(sizeof *warning);
+    if (!warning)
+        return;
+    snprintf(warning->text, sizeof warning->text, "rail %s to peer \"%s\" at %s is %s%s",
              rail_name(route, &remote), initiator->peer_name, remote.text,
              down ? "down: " : "up again", down ? rail->error.text : "");
+    list_append(&after->warnings, &warning->queued);
 }
-
-/* What is left to do once the lock is free. */
-struct aftermath {
-    struct list ended, forgotten;
-    bool may_send;
-    struct outbound *sender;
-};
 
 static void act(struct initiator *initiator, const struct action *action, struct aftermath *after,
                 uint64_t now_ns)
@@ -141,7 +151,7 @@ static void act(struct initiator *initiator, const struct action *action, struct
         list_append(&after->forgotten, &action->transfer->queued);
         break;
     case ACTION_REPORT:
-        report_rail(initiator, action->rail);
+        report_rail(initiator, action->rail, after);
         break;
     case ACTION_RETIME:
         actor_wake(&initiator->timer);
@@ -161,6 +171,8 @@ static void settle(struct initiator *initiator, bool may_send, uint64_t now_ns)
     struct aftermath after = {.may_send = may_send};
     list_init(&after.ended);
     list_init(&after.forgotten);
+    list_init(&after.warnings);
+    struct logger *logger = &initiator->agent->logger;
     for (bool staged = !initiator->timer_gone; staged;) {
         for (struct action action; link_next_action(&initiator->link, &action);)
             act(initiator, &action, &after, now_ns);
@@ -168,7 +180,9 @@ static void settle(struct initiator *initiator, bool may_send, uint64_t now_ns)
         for (unsigned i = 0; i < 2 * OP_COUNT; i++)
             staged |= stage_while_slots_last(initiator, i % OP_COUNT, i < OP_COUNT, now_ns);
     }
-    if (initiator->closing && !initiator->timer_gone && link_is_empty(&initiator->link))
+    if (initiator->link.shut && list_empty(&initiator->link.transfers))
+        pthread_cond_broadcast(&initiator->quiet);
+    if (initiator->link.shut && !initiator->timer_gone && link_is_empty(&initiator->link))
         actor_wake(&initiator->timer);
     pthread_mutex_unlock(&initiator->lock);
     wakes_release();
@@ -177,6 +191,9 @@ static void settle(struct initiator *initiator, bool may_send, uint64_t now_ns)
         outbound_help(after.sender, false);
     for (plait_transfer *ended; (ended = list_pop(&after.ended, plait_transfer, core.member));)
         transfer_announce(ended);
+    for (struct warning *warning; (warning = list_pop(&after.warnings, struct warning, queued));
+         free(warning))
+        log_line(logger, PLAIT_LOG_WARN, "%s", warning->text);
     for (plait_transfer *done; (done = list_pop(&after.forgotten, plait_transfer, core.queued));)
         plait_transfer_release(done);
 }
@@ -191,14 +208,12 @@ void initiator_unlock_and_send(struct initiator *initiator, uint64_t now_ns)
     settle(initiator, true, now_ns);
 }
 
-static void close_locked(struct initiator *initiator, plait_status status, const char *reason,
-                         uint64_t now_ns)
+static void shut(struct initiator *initiator, plait_status status, const char *reason,
+                 uint64_t now_ns)
 {
     struct error error;
     fail(&error, status, "%s", reason);
-    if (!initiator->closing)
-        link_abort(&initiator->link, &error, now_ns);
-    initiator->closing = true;
+    link_shut(&initiator->link, &error, now_ns);
 }
 
 void initiator_close(struct initiator *initiator, plait_status status, const char *reason)
@@ -206,8 +221,12 @@ void initiator_close(struct initiator *initiator, plait_status status, const cha
     if (!initiator)
         return;
     uint64_t now_ns = initiator_lock(initiator);
-    close_locked(initiator, status, reason, now_ns);
+    shut(initiator, status, reason, now_ns);
     initiator_unlock(initiator, now_ns);
+    pthread_mutex_lock(&initiator->lock);
+    while (!list_empty(&initiator->link.transfers))
+        pthread_cond_wait(&initiator->quiet, &initiator->lock);
+    pthread_mutex_unlock(&initiator->lock);
     initiator_release(initiator);
 }
 
@@ -215,14 +234,14 @@ static void run_timer(struct actor *actor)
 {
     struct initiator *initiator = container_of(actor, struct initiator, timer);
     uint64_t now_ns = initiator_lock(initiator);
-    bool gone = initiator->closing && link_is_empty(&initiator->link);
+    bool gone = initiator->link.shut && link_is_empty(&initiator->link);
     if (gone) {
         for (unsigned i = 0; i < 2 * OP_COUNT; i++)
             staging_stop_waiting(&initiator->waiters[i % OP_COUNT][i < OP_COUNT]);
         actor_remove(actor);
         initiator->timer_gone = true;
     } else if (actor_must_stop(actor)) {
-        close_locked(initiator, PLAIT_ERR_CANCELLED, "the agent was destroyed", now_ns);
+        shut(initiator, PLAIT_ERR_CANCELLED, "the agent was destroyed", now_ns);
     } else {
         if (now_ns >= initiator->link.tick_due_ns)
             link_tick(&initiator->link, now_ns);
@@ -246,8 +265,11 @@ static void init_link(struct initiator *initiator)
     link_init(&initiator->link, &config, initiator->rails, initiator->routes.count, clock_now_ns());
     for (unsigned i = 0; i < initiator->routes.count; i++)
         initiator->rails[i].spare = initiator->routes.at[i].spare;
-    for (unsigned i = 0; i < 2 * OP_COUNT; i++)
-        initiator->waiters[i % OP_COUNT][i < OP_COUNT].actor = &initiator->timer;
+    for (unsigned op = 0; op < OP_COUNT; op++) {
+        initiator->waiters[op][false].actor = initiator->waiters[op][true].actor =
+            &initiator->timer;
+        initiator->accounts[op][true].express = true;
+    }
 }
 
 plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
@@ -266,6 +288,7 @@ plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
     made->routes = routes;
     memcpy(made->peer_name, peer->name, sizeof made->peer_name);
     pthread_mutex_init(&made->lock, NULL);
+    pthread_cond_init(&made->quiet, NULL);
     init_link(made);
     if (random_fill(&made->link_id, ID_SIZE, error) ||
         loop_add(&agent->loops[0], &made->timer, run_timer, -1, error)) {

@@ -19,7 +19,8 @@ struct initiator {
     pthread_mutex_t lock;
     struct link link;
     struct actor timer;
-    bool closing, timer_gone;
+    bool timer_gone;
+    pthread_cond_t quiet;                         /* once shut: every transfer has ended */
     struct staging_account accounts[OP_COUNT][2]; /* by operation, then express */
     struct staging_waiter waiters[OP_COUNT][2];
     struct rail rails[];
@@ -34,7 +35,8 @@ struct staged_chunk {
 plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
                              const struct address *dialled, struct initiator **initiator,
                              struct error *error);
-/* Ends its transfers and channels, and drops the caller's reference. Harmless on NULL. */
+/* Closes its channels, waits until its transfers have let go of local memory, and drops the
+ * caller's reference. Harmless on NULL. */
 void initiator_close(struct initiator *initiator, plait_status status, const char *reason);
 void initiator_release(struct initiator *initiator);
 

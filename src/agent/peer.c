@@ -58,7 +58,8 @@ static plait_status note_name(plait_peer *peer, const char *name, struct error *
 }
 
 static plait_status adopt_locked(plait_peer *peer, const struct metadata *metadata,
-                                 const struct address *dialled, struct error *error)
+                                 const struct address *dialled, struct initiator **replaced,
+                                 struct error *error)
 {
     if (!metadata->has_contact)
         return fail(error, PLAIT_ERR_INVALID,
@@ -70,7 +71,7 @@ static plait_status adopt_locked(plait_peer *peer, const struct metadata *metada
     if (note_name(peer, metadata->name, error) ||
         initiator_start(peer->agent, metadata, dialled, &initiator, error))
         return error->status;
-    initiator_close(peer->initiator, PLAIT_ERR_STALE, "the peer restarted");
+    *replaced = peer->initiator;
     peer->initiator = initiator;
     peer->view = next_serial();
     return PLAIT_OK;
@@ -81,10 +82,11 @@ static plait_status adopt(plait_peer *peer, struct metadata *metadata,
                           const struct address *dialled, struct error *error)
 {
     struct metadata *unwanted = metadata;
+    struct initiator *replaced = NULL;
     plait_status status = agent_enter(peer->agent, error);
     if (!status) {
         pthread_mutex_lock(&peer->lock);
-        status = adopt_locked(peer, metadata, dialled, error);
+        status = adopt_locked(peer, metadata, dialled, &replaced, error);
         if (!status) {
             unwanted = peer->metadata;
             peer->metadata = metadata;
@@ -92,6 +94,7 @@ static plait_status adopt(plait_peer *peer, struct metadata *metadata,
         pthread_mutex_unlock(&peer->lock);
         agent_leave(peer->agent);
     }
+    initiator_close(replaced, PLAIT_ERR_STALE, "the peer restarted");
     metadata_free(unwanted);
     return status;
 }
@@ -103,26 +106,6 @@ plait_status plait_peer_update(plait_peer *peer, const void *bytes, size_t size)
     if (metadata_decode(bytes, size, &metadata, last_error()))
         return last_error()->status;
     return adopt(peer, metadata, NULL, last_error());
-}
-
-static plait_status plan_by_address(const plait_peer *peer, struct fetch_plan *plan,
-                                    struct error *error)
-{
-    struct address addresses[MAX_ADDRESSES_PER_NAME];
-    size_t count = COUNT_OF(addresses);
-    if (address_resolve(peer->address, DEFAULT_PORT, addresses, &count, error))
-        return error->status;
-    if (!addresses[0].port)
-        return fail(error, PLAIT_ERR_INVALID, "\"%.100s\" needs the port that the peer reports",
-                    peer->address);
-    for (size_t i = 0; i < count; i++)
-        plan->routes.at[plan->routes.count++].remote =
-            address_is_any(&addresses[i]) ? address_loopback(true, addresses[i].port)
-                                          : addresses[i];
-    const char *secret = peer->agent->settings.secret;
-    plan->key =
-        (struct fetch_key){*secret ? FETCH_KEY_SECRET : FETCH_KEY_NONE, secret, strlen(secret)};
-    return PLAIT_OK;
 }
 
 static plait_status plan_by_token(plait_peer *peer, struct fetch_plan *plan, struct id *token,
@@ -142,17 +125,19 @@ plait_status plait_peer_refresh(plait_peer *peer, int64_t timeout_ms)
     REQUIRE(peer);
     REQUIRE(timeout_ms != 0);
     struct error *error = last_error();
-    struct fetch_plan plan = {.deadline_ns = deadline_after_ms(clock_now_ns(), timeout_ms),
-                              .patience_ns = peer->agent->settings.connect_timeout_ns};
+    const struct settings *settings = &peer->agent->settings;
+    struct fetch_plan plan = {.address = peer->address,
+                              .key = {*settings->secret ? FETCH_KEY_SECRET : FETCH_KEY_NONE,
+                                      settings->secret, strlen(settings->secret)},
+                              .deadline_ns = deadline_after_ms(clock_now_ns(), timeout_ms),
+                              .patience_ns = settings->connect_timeout_ns};
     struct id token;
     struct metadata *metadata = NULL;
     unsigned route = 0;
-    struct error cause;
-    if (fork_check(peer->agent->fork_epoch, &cause) ||
-        (peer->address ? plan_by_address(peer, &plan, &cause)
-                       : plan_by_token(peer, &plan, &token, &cause)) ||
-        fetch_metadata(&plan, &metadata, &route, &cause))
-        return (*error = cause).status;
+    if (fork_check(peer->agent->fork_epoch, error) ||
+        (!peer->address && plan_by_token(peer, &plan, &token, error)) ||
+        fetch_metadata(&plan, &metadata, &route, error))
+        return error->status;
     return adopt(peer, metadata, peer->address ? &plan.routes.at[route].remote : NULL, error);
 }
 
@@ -206,9 +191,10 @@ plait_status plait_connect_metadata(plait_agent *agent, const void *bytes, size_
 static void drop_link(plait_peer *peer, plait_status status, const char *reason)
 {
     pthread_mutex_lock(&peer->lock);
-    initiator_close(peer->initiator, status, reason);
+    struct initiator *initiator = peer->initiator;
     peer->initiator = NULL;
     pthread_mutex_unlock(&peer->lock);
+    initiator_close(initiator, status, reason);
 }
 
 void plait_peer_invalidate(plait_peer *peer)

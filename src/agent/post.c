@@ -121,7 +121,7 @@ static plait_status launch(plait_transfer *transfer, const plait_transfer_option
         return error->status;
     plait_status status = PLAIT_OK;
     uint64_t now_ns = initiator_lock(initiator);
-    if (initiator->closing) {
+    if (initiator->link.shut) {
         status = fail(error, PLAIT_ERR_STALE, "the peer was invalidated or restarted just now");
         transfer->core.stopped = transfer->core.ended = true;
     } else {

@@ -45,9 +45,11 @@ static struct target *find_or_make(struct targets *targets, const struct id *lin
     made->link_id = *link_id;
     made->record_id = ++targets->last_record_id;
     list_init(&made->unused);
-    for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++)
-        made->accounts[direction][false].serves_peer = made->accounts[direction][true].serves_peer =
-            true;
+    for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++) {
+        made->accounts[direction][false] = (struct staging_account){.serves_peer = true};
+        made->accounts[direction][true] =
+            (struct staging_account){.serves_peer = true, .express = true};
+    }
     struct target **found = tsearch(made, &targets->by_id, compare_ids);
     struct target *target = found ? *found : NULL;
     if (target != made)

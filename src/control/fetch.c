@@ -9,11 +9,20 @@
 #define FIRST_PAUSE_NS (10 * MILLISECOND)
 #define LONGEST_PAUSE_NS (250 * MILLISECOND)
 
+/* How long one of several routes may take to greet us, so that a cut rail leaves time for the next.
+ */
+#define FIRST_TURN_NS (200 * MILLISECOND)
+
+enum {
+    MAX_ADDRESSES_PER_NAME = 8
+};
+
 struct attempt {
     const struct fetch_plan *plan;
     struct tcp_stream *stream;
     struct fetch_session session;
     struct error *error;
+    uint64_t turn_ns;
 };
 
 /* After a step that was not done: waits if it was blocked. */
@@ -24,8 +33,8 @@ static plait_status await(struct attempt *attempt, enum io_result result, short 
         *attempt->error = stream->error;
         return stream->error.status;
     }
-    uint64_t until_ns =
-        min_u64(attempt->plan->deadline_ns, clock_now_ns() + attempt->plan->patience_ns);
+    uint64_t patience_ns = stream->bytes_in ? attempt->plan->patience_ns : attempt->turn_ns;
+    uint64_t until_ns = min_u64(attempt->plan->deadline_ns, clock_now_ns() + patience_ns);
     struct pollfd watched = {stream->fd, events, 0};
     int ready = -1;
     while (ready < 0 && clock_now_ns() < until_ns)
@@ -105,13 +114,13 @@ static plait_status receive(struct attempt *attempt, uint8_t *bytes, uint32_t si
 }
 
 static plait_status try_route(const struct fetch_plan *plan, const struct route *route,
-                              struct metadata **metadata, struct error *error)
+                              uint64_t turn_ns, struct metadata **metadata, struct error *error)
 {
     int fd = -1;
     bool bound = false;
     if (tcp_connect(route, &fd, &bound, error))
         return error->status;
-    struct attempt attempt = {plan, tcp_stream_new(fd), {.key = plan->key}, error};
+    struct attempt attempt = {plan, tcp_stream_new(fd), {.key = plan->key}, error, turn_ns};
     if (!attempt.stream)
         return fail_no_memory(error);
     uint32_t size = 0;
@@ -125,29 +134,67 @@ static plait_status try_route(const struct fetch_plan *plan, const struct route 
     return status;
 }
 
-plait_status fetch_metadata(const struct fetch_plan *plan, struct metadata **metadata,
-                            unsigned *route, struct error *error)
+static plait_status look_up(struct fetch_plan *plan, struct error *error)
 {
-    error->status = PLAIT_OK;
-    for (uint64_t pause_ns = FIRST_PAUSE_NS;; pause_ns = min_u64(2 * pause_ns, LONGEST_PAUSE_NS)) {
-        for (*route = 0; *route < plan->routes.count; ++*route) {
-            const struct route *at = &plan->routes.at[*route];
-            struct error cause;
-            plait_status status = try_route(plan, at, metadata, &cause);
-            if (!status)
-                return PLAIT_OK;
-            bool final = status != PLAIT_ERR_UNREACHABLE && status != PLAIT_ERR_BUSY;
-            bool late = clock_now_ns() >= plan->deadline_ns;
-            /* An attempt that the deadline cut short says less than the one before. */
-            if (final || !late || !error->status)
-                fail(error, status, "cannot fetch metadata from %s: %s",
-                     address_format(&at->remote).text, cause.text);
-            if (final || late)
-                return error->status;
-        }
+    struct address addresses[MAX_ADDRESSES_PER_NAME];
+    size_t count = COUNT_OF(addresses);
+    if (address_resolve(plan->address, DEFAULT_PORT, addresses, &count, error))
+        return error->status;
+    if (!addresses[0].port)
+        return fail(error, PLAIT_ERR_INVALID, "\"%.100s\" needs the port that the peer reports",
+                    plan->address);
+    plan->routes.count = (unsigned)count;
+    for (size_t i = 0; i < count; i++)
+        plan->routes.at[i].remote = address_is_any(&addresses[i])
+                                        ? address_loopback(true, addresses[i].port)
+                                        : addresses[i];
+    return PLAIT_OK;
+}
+
+static bool may_pass(plait_status status)
+{
+    return status == PLAIT_ERR_UNREACHABLE || status == PLAIT_ERR_BUSY;
+}
+
+/* `error` holds the previous round's failure, if any. */
+static plait_status try_round(struct fetch_plan *plan, uint64_t turn_ns, struct metadata **metadata,
+                              unsigned *route, struct error *error)
+{
+    if (plan->address && look_up(plan, error))
+        return error->status;
+    for (*route = 0; *route < plan->routes.count; ++*route) {
+        const struct route *at = &plan->routes.at[*route];
+        struct error cause;
+        plait_status status = try_route(
+            plan, at, plan->routes.count > 1 ? turn_ns : plan->patience_ns, metadata, &cause);
+        if (!status)
+            return PLAIT_OK;
+        bool late = clock_now_ns() >= plan->deadline_ns;
+        /* An attempt that the deadline cut short says less than the one before. */
+        if (!may_pass(status) || !late || !error->status)
+            fail(error, status, "cannot fetch metadata from %s: %s",
+                 address_format(&at->remote).text, cause.text);
+        if (!may_pass(status) || late)
+            break;
+    }
+    return error->status;
+}
+
+plait_status fetch_metadata(struct fetch_plan *plan, struct metadata **metadata, unsigned *route,
+                            struct error *error)
+{
+    struct error cause = {PLAIT_OK};
+    uint64_t pause_ns = FIRST_PAUSE_NS;
+    for (uint64_t turn_ns = FIRST_TURN_NS;; turn_ns = min_u64(2 * turn_ns, plan->patience_ns)) {
+        if (!try_round(plan, turn_ns, metadata, route, &cause))
+            return PLAIT_OK;
         uint64_t now_ns = clock_now_ns();
-        poll(NULL, 0, poll_timeout_ms(now_ns, min_u64(now_ns + pause_ns, plan->deadline_ns)));
-        if (clock_now_ns() >= plan->deadline_ns)
-            return error->status;
+        if (may_pass(cause.status))
+            poll(NULL, 0, poll_timeout_ms(now_ns, min_u64(now_ns + pause_ns, plan->deadline_ns)));
+        if (!may_pass(cause.status) || clock_now_ns() >= plan->deadline_ns) {
+            *error = cause;
+            return cause.status;
+        }
+        pause_ns = min_u64(2 * pause_ns, LONGEST_PAUSE_NS);
     }
 }

@@ -6,14 +6,17 @@
 #include "control/metadata.h"
 
 struct fetch_plan {
-    struct routes routes; /* tried in turn, and again until the deadline while none answers */
+    /* Tried in turn, and again until the deadline while none answers. With an `address` they are
+     * looked up for each round, since a peer that is starting may have no name yet. */
+    struct routes routes;
+    const char *address;
     struct fetch_key key;
     uint64_t deadline_ns;
     uint64_t patience_ns; /* for silence on one connection */
 };
 
 /* `*route` is the one that answered. */
-plait_status fetch_metadata(const struct fetch_plan *plan, struct metadata **metadata,
-                            unsigned *route, struct error *error);
+plait_status fetch_metadata(struct fetch_plan *plan, struct metadata **metadata, unsigned *route,
+                            struct error *error);
 
 #endif

@@ -20,6 +20,8 @@ void tick_soon(struct link *link, uint64_t now_ns);
 /* Stops the transfer and does not wait for the peer. */
 void transfer_abandon(struct link *link, struct transfer *transfer, const struct error *error,
                       uint64_t now_ns);
+/* Gives back the slots of chunks that have never been sent; they are cut again later. */
+void transfers_unstage(struct link *link);
 void transfers_tick(struct link *link, bool peer_stalled, uint64_t now_ns);
 /* The size of the chunk that chunk_carve() would make. */
 uint32_t transfer_next_bytes(const struct transfer *transfer);

@@ -120,6 +120,14 @@ void link_abort(struct link *link, const struct error *error, uint64_t now_ns)
     rails_start_over(link, now_ns);
 }
 
+void link_shut(struct link *link, const struct error *error, uint64_t now_ns)
+{
+    if (link->shut)
+        return;
+    link->shut = true;
+    link_abort(link, error, now_ns);
+}
+
 static void describe_chunk(const struct chunk *chunk, struct frame *frame)
 {
     const struct transfer *transfer = chunk->transfer;

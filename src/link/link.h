@@ -138,6 +138,8 @@ struct link {
     struct channel *express;
     unsigned fence_count, express_fences;
     bool warming, express_carries_bulk;
+    bool stalled; /* the peer has been silent too long to be given more slots */
+    bool shut;
 
     struct list transfers;                       /* until they end */
     unsigned transfer_count;                     /* until they are forgotten */
@@ -145,6 +147,7 @@ struct link {
     struct list unstaged[CLASS_COUNT][OP_COUNT]; /* transfers that wait for slots */
     struct list ready[CLASS_COUNT];              /* chunks */
     struct list draining;                        /* stopped transfers */
+    uint64_t express_bytes;                      /* of express transfers that have not ended */
     uint64_t unsent_bulk, last_turn, peer_gpu_wait_ns;
     bool long_sends_next, long_stages_next[OP_COUNT];
 
@@ -183,6 +186,8 @@ void link_tick(struct link *link, uint64_t now_ns);
 /* Stops every transfer without waiting for the peer, and closes every channel. A later post starts
  * a new generation. */
 void link_abort(struct link *link, const struct error *error, uint64_t now_ns);
+/* The same, for good: it opens no channel again, and nothing more may be posted. */
+void link_shut(struct link *link, const struct error *error, uint64_t now_ns);
 /* Whether it holds no channel and no transfer, and so needs no cleaning up. */
 bool link_is_empty(const struct link *link);
 

@@ -150,6 +150,10 @@ void channel_fail(struct link *link, struct channel *channel, const struct error
     if (rail->state != PLAIT_RAIL_DOWN && !has_open_channel(link, channel->rail)) {
         rail->state = PLAIT_RAIL_DOWN;
         rail->down_since_ns = now_ns;
+        /* One that is still opening there would hold up fences and notifications until it timed
+         * out. */
+        if (link->express && link->express->rail == channel->rail)
+            channel_close(link, link->express);
     }
     if (!was_open) {
         rail->refused = true;
@@ -297,6 +301,8 @@ static void report_dead_rails(struct link *link)
 
 void rails_plan(struct link *link, uint64_t now_ns)
 {
+    if (link->shut)
+        return;
     struct census census;
     take_census(link, &census, now_ns);
     set_quotas(link, &census);

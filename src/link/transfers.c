@@ -5,6 +5,10 @@
 
 enum {
     MAX_EXPRESS_BYTES = 32 * KIB,
+    /* A flood of small transfers is bulk too, and should have every rail. Tiny ones still overtake.
+     */
+    MAX_EXPRESS_BACKLOG = 512 * KIB,
+    TINY_BYTES = 1 * KIB,
     MAX_SHORT_BYTES = 4 * MIB,
     /* A path that takes connections and loses every chunk must not be tried for ever. */
     MAX_ATTEMPTS = 16,
@@ -37,6 +41,8 @@ static void end(struct link *link, struct transfer *transfer)
              "%s; the peer did not confirm, so what was sent may still take effect",
              transfer->error.text);
     transfer->ended = true;
+    if (transfer->size_class == CLASS_EXPRESS)
+        link->express_bytes -= transfer->bytes;
     list_remove(&transfer->queued);
     list_remove(&transfer->member);
     list_append(&link->ended, &transfer->member);
@@ -137,17 +143,25 @@ static void start(struct link *link, struct transfer *transfer, uint64_t now_ns)
     scheduler_wake(link, now_ns);
 }
 
+static enum size_class classify(const struct link *link, const struct transfer *transfer)
+{
+    uint64_t most = link->express_bytes < MAX_EXPRESS_BACKLOG ? MAX_EXPRESS_BYTES : TINY_BYTES;
+    if (!transfer->bytes || transfer->bytes + transfer->message_size <= most)
+        return CLASS_EXPRESS;
+    return transfer->bytes <= MAX_SHORT_BYTES ? CLASS_SHORT : CLASS_LONG;
+}
+
 void link_post(struct link *link, struct transfer *transfer, uint64_t now_ns)
 {
     if (!link->transfer_count++) {
+        link->stalled = false;
         link->busy_since_ns = now_ns;
         if (!rails_any_open(link))
             rails_start_over(link, now_ns);
     }
-    if (!transfer->bytes || transfer->bytes + transfer->message_size <= MAX_EXPRESS_BYTES)
-        transfer->size_class = CLASS_EXPRESS;
-    else
-        transfer->size_class = transfer->bytes <= MAX_SHORT_BYTES ? CLASS_SHORT : CLASS_LONG;
+    transfer->size_class = classify(link, transfer);
+    if (transfer->size_class == CLASS_EXPRESS)
+        link->express_bytes += transfer->bytes;
     transfer->serial = ++link->last_serial;
     list_init(&transfer->queued);
     list_append(&link->transfers, &transfer->member);
@@ -325,7 +339,26 @@ struct transfer *link_next_to_stage(struct link *link, enum operation op, bool e
     struct list *long_queue = &link->unstaged[CLASS_LONG][op];
     if (!express && (list_empty(queue) || (link->long_stages_next[op] && !list_empty(long_queue))))
         queue = long_queue;
-    return list_first(queue, struct transfer, queued);
+    return link->stalled ? NULL : list_first(queue, struct transfer, queued);
+}
+
+void transfers_unstage(struct link *link)
+{
+    for (unsigned size_class = 0; size_class < CLASS_COUNT; size_class++) {
+        struct list *ready = &link->ready[size_class];
+        for (struct list *node = ready->previous; node != ready;) {
+            struct chunk *chunk = container_of(node, struct chunk, queued);
+            struct transfer *transfer = chunk->transfer;
+            node = node->previous;
+            if (!chunk->staging || chunk->attempts ||
+                chunk->position + chunk->bytes != transfer->carved)
+                continue;
+            transfer->carved = chunk->position;
+            if (!list_linked(&transfer->queued))
+                list_prepend(&link->unstaged[size_class][transfer->op], &transfer->queued);
+            dispose(link, chunk);
+        }
+    }
 }
 
 struct chunk *link_stage(struct link *link, struct transfer *transfer, void *staging,

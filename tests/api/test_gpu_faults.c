@@ -207,6 +207,39 @@ static void an_agent_keeps_to_its_gpu_and_its_budget_and_leaves_nothing(void **s
     assert_int_equal(after.context_retains[1], before.context_retains[1]);
 }
 
+static void a_stalled_link_gives_back_its_unsent_slots_and_stages_them_again(void **state)
+{
+    enum {
+        CHUNKS = 32
+    };
+    struct pair *pair =
+        OPEN_PAIR(.size = CHUNKS * MIB / 2, .a_memory = PLAIT_MEMORY_CUDA, .relays = 1,
+                  .faults.blackhole = true, .settings = SETTINGS("connect_timeout=60min"));
+    uint64_t before = COUNTERS.async_copies;
+    plait_transfer *transfer = pair_start(pair, WRITE, NULL);
+    assert_eventually(COUNTERS.async_copies - before >= CHUNKS);
+    assert_int_equal(plait_transfer_wait(transfer, 1500), PLAIT_PENDING);
+    RELAY_SET(pair->relays[0], .blackhole = false);
+    assert_arrives(pair, WRITE, transfer);
+    assert_int_equal(COUNTERS.async_copies - before, 2 * CHUNKS);
+}
+
+static void a_transfer_whose_copies_have_not_started_is_cancelled_at_once(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = 2 * MIB, .a_memory = PLAIT_MEMORY_CUDA);
+    plait_pieces *scattered = run_of((plait_run){pair->a.region, 0, KIB, 2 * KIB, 128});
+    plait_pieces *remote = range_of(pair->remote, 0, 128 * KIB);
+    void *held = hold_gpu();
+    uint64_t before = COUNTERS.async_copies;
+    plait_transfer *running = post(WRITE, pair->peer, scattered, remote, NULL);
+    assert_eventually(COUNTERS.async_copies > before);
+    plait_transfer *queued = post(WRITE, pair->peer, scattered, remote, NULL);
+    plait_transfer_cancel(queued);
+    assert_error(finish(queued), PLAIT_ERR_CANCELLED, NULL);
+    drop(held);
+    assert_ok(finish(running));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -218,6 +251,8 @@ int main(int argc, char **argv)
         TEST(a_stalled_peer_cannot_take_all_the_staging),
         TEST(nothing_is_set_up_or_synchronised_after_registration),
         TEST(an_agent_keeps_to_its_gpu_and_its_budget_and_leaves_nothing),
+        TEST(a_stalled_link_gives_back_its_unsent_slots_and_stages_them_again),
+        TEST(a_transfer_whose_copies_have_not_started_is_cancelled_at_once),
     };
     return RUN_TESTS(tests, argv);
 }

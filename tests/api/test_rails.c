@@ -198,6 +198,31 @@ static void a_peer_that_is_silent_on_every_rail_is_waited_for(void **state)
     assert_arrives(pair, WRITE, transfer);
 }
 
+static void a_refresh_gets_past_a_rail_that_is_cut(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.relays = 2, .settings = SETTINGS("connect_timeout=60min"));
+    RELAY_SET(pair->relays[0], .blackhole = true);
+    assert_ok(plait_peer_refresh(pair->peer, patience_ms()));
+}
+
+static void a_flood_of_small_transfers_uses_every_rail(void **state)
+{
+    enum {
+        COUNT = 256,
+        BYTES = 32 * 1024
+    };
+    struct pair *pair =
+        OPEN_PAIR(.size = (size_t)COUNT * BYTES, .relays = 2, .faults.bytes_per_s = 8 * MIB);
+    plait_transfer *transfers[COUNT];
+    fill(pair->a.buffer, 1);
+    for (size_t i = 0; i < COUNT; i++)
+        transfers[i] = pair_post(pair, WRITE, i * BYTES, BYTES, NULL);
+    for (size_t i = 0; i < COUNT; i++)
+        assert_ok(finish(transfers[i]));
+    assert_filled(pair->b.buffer, 1);
+    assert_true(rail_of(pair->peer, 0).bytes && rail_of(pair->peer, 1).bytes);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -213,6 +238,8 @@ int main(int argc, char **argv)
         TEST(a_reset_between_transfers_goes_unnoticed),
         TEST(a_cut_rail_is_fenced_off_and_taken_back_when_it_returns),
         TEST(a_peer_that_is_silent_on_every_rail_is_waited_for),
+        TEST(a_refresh_gets_past_a_rail_that_is_cut),
+        TEST(a_flood_of_small_transfers_uses_every_rail),
     };
     return RUN_TESTS(tests, argv);
 }

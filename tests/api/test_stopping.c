@@ -169,6 +169,19 @@ static void the_handles_of_a_destroyed_agent_fail_as_stale(void **state)
                  "destroyed");
 }
 
+static void closing_in_mid_chunk_ends_the_transfer_first_and_reconnects_nothing(void **state)
+{
+    for (unsigned round = 0; round < 16; round++) {
+        drop_newer_than(NULL);
+        struct pair *pair = OPEN_PAIR(.size = 16 * MIB, .a_memory = round & 4 ? PLAIT_MEMORY_CUDA
+                                                                              : PLAIT_MEMORY_HOST);
+        plait_transfer *transfer = pair_post(pair, round & 1 ? READ : WRITE, 0, 16 * MIB, NULL);
+        assert_eventually(describe(transfer).placed_bytes);
+        drop(round & 2 ? (void *)pair->a.agent : pair->peer);
+        assert_int_not_equal(plait_transfer_wait(transfer, 0), PLAIT_PENDING);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -182,6 +195,7 @@ int main(int argc, char **argv)
         TEST(a_target_that_goes_away_fails_what_was_running),
         TEST(handles_can_be_freed_in_any_order_while_transfers_run),
         TEST(the_handles_of_a_destroyed_agent_fail_as_stale),
+        TEST(closing_in_mid_chunk_ends_the_transfer_first_and_reconnects_nothing),
     };
     return RUN_TESTS(tests, argv);
 }

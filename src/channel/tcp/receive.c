@@ -13,6 +13,11 @@ static size_t buffered(const struct tcp_stream *stream)
     return stream->in_end - stream->in_start;
 }
 
+bool tcp_has_input(const struct tcp_stream *stream)
+{
+    return buffered(stream) > 0;
+}
+
 static enum io_result receive(struct tcp_stream *stream, struct iovec *vectors, size_t count,
                               size_t room, size_t *received)
 {

@@ -1,14 +1,8 @@
 #include "channel/tcp/stream.h"
 
-#include "base/fork.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/socket.h>
-
-enum {
-    PIPE_BYTES = 512 * KIB
-};
 
 bool tcp_can_queue(const struct tcp_stream *stream)
 {
@@ -34,6 +28,7 @@ static void end_payload(struct tcp_stream *stream)
 {
     stream->out[stream->out_end++] = stream->sending->spoiled ? TRAILER_SPOILED : TRAILER_GOOD;
     stream->sending = NULL;
+    pipe_return(&stream->pipe);
 }
 
 static bool goes_through_buffer(const struct payload *payload)
@@ -62,6 +57,8 @@ static void pack(struct tcp_stream *stream)
 void tcp_queue_payload(struct tcp_stream *stream, struct payload *payload)
 {
     stream->sending = payload;
+    if (!payload->lend)
+        pipe_return(&stream->pipe);
     if (goes_through_buffer(payload))
         pack(stream);
 }
@@ -135,10 +132,7 @@ static enum io_result send_directly(struct tcp_stream *stream)
 
 bool tcp_can_lend(struct tcp_stream *stream)
 {
-    if (!stream->cannot_lend && stream->pipe[0] < 0)
-        stream->cannot_lend = !descriptor_open_pipe(stream->pipe) ||
-                              fcntl(stream->pipe[1], F_SETPIPE_SZ, PIPE_BYTES) < 0;
-    return !stream->cannot_lend;
+    return !stream->cannot_lend && pipe_take(&stream->pipe);
 }
 
 /* The pages go into a pipe by reference, and from there into the socket. */
@@ -149,17 +143,18 @@ static enum io_result send_lent(struct tcp_stream *stream)
         struct iovec rest;
         size_t offered = 0;
         layout_vectors(payload->layout, payload->position, &rest, 1, &offered);
-        ssize_t piped = vmsplice(stream->pipe[1], &rest, 1, SPLICE_F_NONBLOCK);
+        ssize_t piped = vmsplice(stream->pipe.ends[1], &rest, 1, SPLICE_F_NONBLOCK);
         if (piped <= 0) {
             stream->cannot_lend = true;
             payload->lend = false;
+            pipe_return(&stream->pipe);
             return IO_DONE;
         }
         layout_advance(payload->layout, &payload->position, (size_t)piped);
         payload->left -= (uint32_t)piped;
         stream->piped = (size_t)piped;
     }
-    ssize_t sent = splice(stream->pipe[0], NULL, stream->fd, NULL, stream->piped,
+    ssize_t sent = splice(stream->pipe.ends[0], NULL, stream->fd, NULL, stream->piped,
                           SPLICE_F_NONBLOCK | SPLICE_F_MORE);
     if (sent < 0)
         return send_failed(stream);

@@ -23,7 +23,6 @@ struct tcp_stream *tcp_stream_new(int fd)
     memset(stream, 0, offsetof(struct tcp_stream, in));
     stream->fd = fd;
     stream->readable = stream->writable = true;
-    stream->pipe[0] = stream->pipe[1] = -1;
     stream->read_ahead = 4 * KIB;
     return stream;
 }
@@ -33,8 +32,7 @@ void tcp_stream_free(struct tcp_stream *stream)
     if (!stream)
         return;
     descriptor_close(&stream->fd);
-    descriptor_close(&stream->pipe[0]);
-    descriptor_close(&stream->pipe[1]);
+    pipe_leave(&stream->pipe);
     free(stream);
 }
 

@@ -5,6 +5,7 @@
 #define PLAIT_CHANNEL_TCP_STREAM_H
 
 #include "base/bytes.h"
+#include "channel/tcp/pipes.h"
 #include "memory/layout.h"
 
 enum {
@@ -42,7 +43,7 @@ struct tcp_stream {
 
     struct payload *sending;
     size_t out_start, out_end;
-    int pipe[2];
+    struct pipe_loan pipe;
     size_t piped;
     bool cannot_lend;
 
@@ -70,12 +71,15 @@ bool tcp_has_output(const struct tcp_stream *stream);
 enum io_result tcp_send(struct tcp_stream *stream);
 /* Sends everything. */
 enum io_result tcp_flush(struct tcp_stream *stream);
-/* Only on a thread that blocks SIGPIPE, which must then do the sending too. */
+/* Whether the next payload can be lent. Only on a thread that blocks SIGPIPE, which must then do
+ * the sending too. */
 bool tcp_can_lend(struct tcp_stream *stream);
 
 /* The next `size` bytes, at most TCP_MAX_MESSAGE. They stay valid until the next read. */
 enum io_result tcp_peek(struct tcp_stream *stream, size_t size, struct reader *message);
 enum io_result tcp_read(struct tcp_stream *stream, size_t size, struct reader *message);
+/* Whether part of a message has arrived. */
+bool tcp_has_input(const struct tcp_stream *stream);
 enum io_result tcp_read_payload(struct tcp_stream *stream, struct payload *payload);
 
 /* PLAIT_PATH_DIRECT or PLAIT_PATH_PACKED. */

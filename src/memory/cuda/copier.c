@@ -15,6 +15,8 @@ enum {
 };
 #define MAX_BATCH_WAIT_NS (800 * MICROSECOND)
 
+#define SWEEP_NS (10 * MILLISECOND)
+
 _Static_assert(MAX_BATCH_BYTES / BYTES_PER_EVENT < LANE_EVENTS, "a batch must find its events");
 
 plait_status copier_open(struct copier *copier, enum direction direction, cuda_function kernel,
@@ -228,8 +230,20 @@ static bool start_scattered(struct copier *copier, uint64_t now_ns)
     return true;
 }
 
+/* A stopped transfer must not wait for its turn behind work that the GPU is slow to finish. */
+static void sweep(struct copier *copier, uint64_t now_ns)
+{
+    struct list *queues[] = {&copier->small_jobs, &copier->large_jobs, &copier->scattered_jobs};
+    copier->next_sweep_ns = now_ns + SWEEP_NS;
+    for (size_t i = 0; i < COUNT_OF(queues); i++)
+        list_for_each (job, queues[i], struct copy_job, queued)
+            job_end_if_abandoned(job);
+}
+
 bool copier_advance(struct copier *copier, uint64_t now_ns)
 {
+    if (now_ns >= copier->next_sweep_ns)
+        sweep(copier, now_ns);
     bool progressed = start_copies(copier, &copier->plain, &copier->small_jobs);
     if (copier->plain.running_bytes < MAX_PLAIN_RUNNING_BYTES)
         progressed |= start_copies(copier, &copier->plain, &copier->large_jobs);

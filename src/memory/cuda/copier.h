@@ -16,7 +16,7 @@ struct copier {
     enum direction direction;
     struct lane plain, scattered;
     struct list small_jobs, large_jobs, scattered_jobs;
-    uint64_t scattered_bytes, scattered_due_ns;
+    uint64_t scattered_bytes, scattered_due_ns, next_sweep_ns;
 
     cuda_function kernel;    /* NULL: a copy for each piece */
     struct copy_task *tasks; /* pinned */

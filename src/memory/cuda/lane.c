@@ -31,13 +31,23 @@ void job_end(struct copy_job *job)
     job->done(job);
 }
 
+bool job_end_if_abandoned(struct copy_job *job)
+{
+    if (!job->abandoned || !atomic_load(job->abandoned))
+        return false;
+    list_remove(&job->queued);
+    fail(&job->error, PLAIT_ERR_CANCELLED, "the transfer was stopped");
+    job_end(job);
+    return true;
+}
+
 bool lane_admit(struct lane *lane, struct copy_job *job)
 {
-    if (job->abandoned && atomic_load(job->abandoned))
-        fail(&job->error, PLAIT_ERR_CANCELLED, "the transfer was stopped");
-    else if (!(job->entered = layout_enter(&job->layout)))
-        fail(&job->error, PLAIT_ERR_STALE, "the region was closed or its grant revoked");
+    if (job_end_if_abandoned(job))
+        return false;
+    job->entered = layout_enter(&job->layout);
     if (!job->entered) {
+        fail(&job->error, PLAIT_ERR_STALE, "the region was closed or its grant revoked");
         job_end(job);
         return false;
     }

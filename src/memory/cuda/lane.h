@@ -31,6 +31,8 @@ bool lane_poll(struct lane *lane);
 /* Waits for the stream and ends all its jobs with this error. */
 void lane_fail(struct lane *lane, cuda_result result, const char *action);
 
+/* Ends the job, and takes it off its list, if nobody wants it any more. */
+bool job_end_if_abandoned(struct copy_job *job);
 void job_end(struct copy_job *job);
 
 #endif
