@@ -5,6 +5,8 @@
 #include "channel/tcp/stream.h"
 #include "link/wire.h"
 
+_Static_assert(FRAME_HEADER_SIZE + MAX_FRAME_BODY <= TCP_MAX_MESSAGE, "a frame is one message");
+
 enum {
     /* A connection moves this much in one direction before the other, and others, get a turn. */
     TCP_TURN_BYTES = MAX_CHUNK_BYTES,

@@ -6,86 +6,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-_Static_assert((int)MAX_CHUNK_BYTES == (int)SLOT_BYTES, "a chunk fills a slot");
-_Static_assert(FRAME_HEADER_SIZE + MAX_FRAME_BODY <= TCP_MAX_MESSAGE, "a frame is one message");
-
 void initiator_release(struct initiator *initiator)
 {
     if (!ref_drop(&initiator->references))
         return;
     agent_release(initiator->agent);
     free(initiator);
-}
-
-static void copy_done(struct copy_job *job)
-{
-    struct chunk *chunk = container_of(job, struct staged_chunk, job)->chunk;
-    plait_transfer *transfer = transfer_of(chunk);
-    struct initiator *initiator = transfer->initiator;
-    transfer_note_paths(transfer, job->path, 0);
-    uint64_t now_ns = initiator_lock(initiator);
-    link_staged(&initiator->link, chunk, &job->error, now_ns);
-    initiator_unlock(initiator, now_ns);
-}
-
-static void dispose(struct chunk *chunk)
-{
-    struct staged_chunk *staged = chunk->staging;
-    if (staged) {
-        slot_release(&staged->job.slot, !chunk->abandoned);
-        layout_destroy(&staged->job.layout);
-    }
-    free(staged);
-    free(chunk);
-}
-
-/* Gives the transfer's next chunk the slot, and starts a WRITE's copy into it. */
-static void stage(struct initiator *initiator, plait_transfer *transfer, struct slot *slot,
-                  uint64_t now_ns)
-{
-    struct staged_chunk *staged = malloc(sizeof *staged);
-    struct chunk *chunk =
-        staged ? link_stage(&initiator->link, &transfer->core, staged, now_ns) : NULL;
-    if (!chunk) {
-        struct error error;
-        fail_no_memory(&error);
-        link_stop(&initiator->link, &transfer->core, &error, now_ns);
-        slot_release(slot, true);
-        free(staged);
-        return;
-    }
-    bool writing = transfer->core.op == OP_WRITE;
-    *staged = (struct staged_chunk){.chunk = chunk,
-                                    .job = {.direction = writing ? FROM_GPU : TO_GPU,
-                                            .slot = *slot,
-                                            .pieces = transfer->local,
-                                            .position = chunk->position,
-                                            .bytes = chunk->bytes,
-                                            .more_follows = chunk_has_followers(chunk),
-                                            .abandoned = &transfer->core.stopped,
-                                            .done = copy_done}};
-    layout_init(&staged->job.layout);
-    if (writing)
-        gpu_submit(transfer->gpu, &staged->job);
-}
-
-static bool stage_while_slots_last(struct initiator *initiator, enum operation op, bool express,
-                                   uint64_t now_ns)
-{
-    struct staging_account *account = &initiator->accounts[op][express];
-    bool any = false;
-    for (struct transfer *next; (next = link_next_to_stage(&initiator->link, op, express));
-         any = true) {
-        plait_transfer *transfer = container_of(next, plait_transfer, core);
-        struct staging *pool = gpu_staging(transfer->gpu, op == OP_WRITE ? FROM_GPU : TO_GPU);
-        struct slot slot;
-        /* A link that holds slots comes back here whenever it frees one. */
-        if (!slot_claim(&slot, pool, account,
-                        account->held ? NULL : &initiator->waiters[op][express]))
-            break;
-        stage(initiator, transfer, &slot, now_ns);
-    }
-    return any;
 }
 
 static const char *rail_name(const struct route *route, const struct address_text *remote)
@@ -141,7 +67,7 @@ static void act(struct initiator *initiator, const struct action *action, struct
             outbound_wake(channel->connection);
         break;
     case ACTION_DISPOSE:
-        dispose(action->chunk);
+        chunk_dispose(action->chunk);
         break;
     case ACTION_END:
         transfer_end_locked(container_of(action->transfer, plait_transfer, core), now_ns);
@@ -176,9 +102,7 @@ static void settle(struct initiator *initiator, bool may_send, uint64_t now_ns)
     for (bool staged = !initiator->timer_gone; staged;) {
         for (struct action action; link_next_action(&initiator->link, &action);)
             act(initiator, &action, &after, now_ns);
-        staged = false;
-        for (unsigned i = 0; i < 2 * OP_COUNT; i++)
-            staged |= stage_while_slots_last(initiator, i % OP_COUNT, i < OP_COUNT, now_ns);
+        staged = initiator_stage(initiator, now_ns);
     }
     if (initiator->link.shut && list_empty(&initiator->link.transfers))
         pthread_cond_broadcast(&initiator->quiet);
@@ -236,8 +160,7 @@ static void run_timer(struct actor *actor)
     uint64_t now_ns = initiator_lock(initiator);
     bool gone = initiator->link.shut && link_is_empty(&initiator->link);
     if (gone) {
-        for (unsigned i = 0; i < 2 * OP_COUNT; i++)
-            staging_stop_waiting(&initiator->waiters[i % OP_COUNT][i < OP_COUNT]);
+        initiator_staging_stop(initiator);
         actor_remove(actor);
         initiator->timer_gone = true;
     } else if (actor_must_stop(actor)) {
@@ -265,11 +188,7 @@ static void init_link(struct initiator *initiator)
     link_init(&initiator->link, &config, initiator->rails, initiator->routes.count, clock_now_ns());
     for (unsigned i = 0; i < initiator->routes.count; i++)
         initiator->rails[i].spare = initiator->routes.at[i].spare;
-    for (unsigned op = 0; op < OP_COUNT; op++) {
-        initiator->waiters[op][false].actor = initiator->waiters[op][true].actor =
-            &initiator->timer;
-        initiator->accounts[op][true].express = true;
-    }
+    initiator_staging_start(initiator);
 }
 
 plait_status initiator_start(plait_agent *agent, const struct metadata *peer,

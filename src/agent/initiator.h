@@ -49,4 +49,11 @@ void initiator_unlock_and_send(struct initiator *initiator, uint64_t now_ns);
 plait_status initiator_describe_rail(struct initiator *initiator, size_t index,
                                      plait_rail_info *info, struct error *error);
 
+/* initiator_staging.c, under the lock. */
+void initiator_staging_start(struct initiator *initiator);
+void initiator_staging_stop(struct initiator *initiator);
+/* False if no chunk could be given a slot. */
+bool initiator_stage(struct initiator *initiator, uint64_t now_ns);
+void chunk_dispose(struct chunk *chunk);
+
 #endif

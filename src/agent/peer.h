@@ -20,6 +20,8 @@ struct plait_peer {
     struct peer_name *name; /* with every earlier one, since callers may still hold those */
 };
 
+/* Takes the lock, unless the peer is invalidated or the parent process's. */
+plait_status peer_lock_valid(plait_peer *peer, struct error *error);
 /* A reference to the link for a transfer with `remote` pieces, which may be NULL. */
 plait_status peer_find_link(plait_peer *peer, const plait_pieces *remote,
                             struct initiator **initiator, struct error *error);

@@ -17,12 +17,22 @@ void channel_wake(struct link *link, struct channel *channel);
 void tick_soon(struct link *link, uint64_t now_ns);
 
 /* transfers.c */
+/* Call after any change to a transfer that has not been forgotten. */
+void transfer_review(struct link *link, struct transfer *transfer);
+/* The first error stands. A review must follow. */
+void transfer_stop(struct link *link, struct transfer *transfer, const struct error *error,
+                   uint64_t now_ns);
+void transfer_count_unsent(struct link *link, struct transfer *transfer, int64_t change);
 /* Stops the transfer and does not wait for the peer. */
 void transfer_abandon(struct link *link, struct transfer *transfer, const struct error *error,
                       uint64_t now_ns);
-/* Gives back the slots of chunks that have never been sent; they are cut again later. */
-void transfers_unstage(struct link *link);
 void transfers_tick(struct link *link, bool peer_stalled, uint64_t now_ns);
+
+/* chunks.c */
+/* Gives back the slots of chunks that have never been sent; they are cut again later. */
+void chunks_unstage(struct link *link);
+/* Hands it to the driver for disposal. */
+void chunk_spend(struct link *link, struct chunk *chunk);
 /* The size of the chunk that chunk_carve() would make. */
 uint32_t transfer_next_bytes(const struct transfer *transfer);
 /* NULL without memory, which stops the transfer. */

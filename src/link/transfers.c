@@ -1,7 +1,5 @@
-/* A transfer from its post to its end, and the chunks that it is cut into. */
+/* A transfer from its post to its end. */
 #include "link/internal.h"
-
-#include <stdlib.h>
 
 enum {
     MAX_EXPRESS_BYTES = 32 * KIB,
@@ -10,15 +8,13 @@ enum {
     MAX_EXPRESS_BACKLOG = 512 * KIB,
     TINY_BYTES = 1 * KIB,
     MAX_SHORT_BYTES = 4 * MIB,
-    /* A path that takes connections and loses every chunk must not be tried for ever. */
-    MAX_ATTEMPTS = 16,
 };
 
 /* How long a stopped transfer waits for a peer that is heard but does not answer. */
 #define DRAIN_AFTER_DEADLINE_NS SECOND
 #define DRAIN_NS (5 * SECOND)
 
-static void count_unsent(struct link *link, struct transfer *transfer, int64_t change)
+void transfer_count_unsent(struct link *link, struct transfer *transfer, int64_t change)
 {
     transfer->unsent += (uint64_t)change;
     if (transfer->size_class != CLASS_EXPRESS)
@@ -48,8 +44,7 @@ static void end(struct link *link, struct transfer *transfer)
     list_append(&link->ended, &transfer->member);
 }
 
-/* Call after any change to a transfer that has not been forgotten. */
-static void review(struct link *link, struct transfer *transfer)
+void transfer_review(struct link *link, struct transfer *transfer)
 {
     bool drained =
         transfer->stopped && !transfer->touching && (!transfer->sent || transfer->gave_up);
@@ -61,13 +56,6 @@ static void review(struct link *link, struct transfer *transfer)
     }
 }
 
-static void dispose(struct link *link, struct chunk *chunk)
-{
-    list_remove(&chunk->queued);
-    list_append(&link->spent, &chunk->queued);
-    chunk->transfer->chunks--;
-}
-
 static void drop_ready_chunks(struct link *link, struct transfer *transfer)
 {
     for (unsigned size_class = 0; size_class < CLASS_COUNT; size_class++) {
@@ -75,7 +63,7 @@ static void drop_ready_chunks(struct link *link, struct transfer *transfer)
             if (transfer->chunks == transfer->sent)
                 return;
             if (chunk->transfer == transfer)
-                dispose(link, chunk);
+                chunk_spend(link, chunk);
         }
     }
 }
@@ -91,8 +79,8 @@ static void wake_channels_touching(struct link *link, const struct transfer *tra
     }
 }
 
-static void stop(struct link *link, struct transfer *transfer, const struct error *error,
-                 uint64_t now_ns)
+void transfer_stop(struct link *link, struct transfer *transfer, const struct error *error,
+                   uint64_t now_ns)
 {
     if (transfer->ended || transfer->stopped)
         return;
@@ -101,7 +89,7 @@ static void stop(struct link *link, struct transfer *transfer, const struct erro
     transfer->give_up_ns = min_u64(
         now_ns + DRAIN_NS,
         transfer->deadline_ns == NEVER ? NEVER : transfer->deadline_ns + DRAIN_AFTER_DEADLINE_NS);
-    count_unsent(link, transfer, -(int64_t)transfer->unsent);
+    transfer_count_unsent(link, transfer, -(int64_t)transfer->unsent);
     list_remove(&transfer->queued);
     list_append(&link->draining, &transfer->queued);
     drop_ready_chunks(link, transfer);
@@ -114,8 +102,8 @@ void link_stop(struct link *link, struct transfer *transfer, const struct error 
 {
     if (transfer->ended)
         return;
-    stop(link, transfer, error, now_ns);
-    review(link, transfer);
+    transfer_stop(link, transfer, error, now_ns);
+    transfer_review(link, transfer);
     scheduler_wake(link, now_ns);
 }
 
@@ -123,8 +111,8 @@ void transfer_abandon(struct link *link, struct transfer *transfer, const struct
                       uint64_t now_ns)
 {
     transfer->gave_up = true;
-    stop(link, transfer, error, now_ns);
-    review(link, transfer);
+    transfer_stop(link, transfer, error, now_ns);
+    transfer_review(link, transfer);
 }
 
 static void start(struct link *link, struct transfer *transfer, uint64_t now_ns)
@@ -133,11 +121,11 @@ static void start(struct link *link, struct transfer *transfer, uint64_t now_ns)
     /* On an idle link smaller chunks spread a short transfer over more channels. */
     uint64_t spread = link->unsent_bulk ? MAX_CHUNK_BYTES : transfer->bytes / 8 / 4096 * 4096;
     transfer->chunk_bytes = (uint32_t)min_u64(max_u64(spread, MIN_CHUNK_BYTES), MAX_CHUNK_BYTES);
-    count_unsent(link, transfer, (int64_t)transfer->bytes);
+    transfer_count_unsent(link, transfer, (int64_t)transfer->bytes);
     list_append(transfer->staged && transfer->bytes ? &link->unstaged[size_class][transfer->op]
                                                     : &link->uncarved[size_class],
                 &transfer->queued);
-    review(link, transfer);
+    transfer_review(link, transfer);
     if (!link->express || size_class != CLASS_EXPRESS)
         rails_plan(link, now_ns);
     scheduler_wake(link, now_ns);
@@ -189,8 +177,8 @@ static void expire_deadlines(struct link *link, uint64_t now_ns)
         if (transfer->deadline_ns > now_ns) {
             link->next_deadline_ns = min_u64(link->next_deadline_ns, transfer->deadline_ns);
         } else {
-            stop(link, transfer, &error, now_ns);
-            review(link, transfer);
+            transfer_stop(link, transfer, &error, now_ns);
+            transfer_review(link, transfer);
         }
     }
 }
@@ -201,196 +189,6 @@ void transfers_tick(struct link *link, bool peer_stalled, uint64_t now_ns)
         expire_deadlines(link, now_ns);
     list_for_each (transfer, &link->draining, struct transfer, queued) {
         transfer->gave_up |= peer_stalled || now_ns >= transfer->give_up_ns;
-        review(link, transfer);
+        transfer_review(link, transfer);
     }
-}
-
-uint32_t transfer_next_bytes(const struct transfer *transfer)
-{
-    uint64_t bytes = min_u64(transfer->bytes - transfer->carved, transfer->chunk_bytes);
-    if (bytes <= MAX_CHUNK_ENTRIES || !transfer->local)
-        return (uint32_t)bytes;
-    bytes = min_u64(bytes, pieces_reach(transfer->local, transfer->carved, MAX_CHUNK_ENTRIES));
-    return (uint32_t)min_u64(bytes,
-                             pieces_reach(transfer->remote, transfer->carved, MAX_CHUNK_ENTRIES));
-}
-
-static struct chunk *new_chunk(struct link *link, struct transfer *transfer, uint64_t now_ns)
-{
-    struct chunk *chunk = malloc(sizeof *chunk);
-    if (!chunk) {
-        struct error error;
-        fail_no_memory(&error);
-        stop(link, transfer, &error, now_ns);
-        return NULL;
-    }
-    *chunk = (struct chunk){.transfer = transfer, .position = transfer->carved};
-    list_init(&chunk->queued);
-    transfer->chunks++;
-    return chunk;
-}
-
-struct chunk *chunk_carve(struct link *link, struct transfer *transfer, uint64_t now_ns)
-{
-    struct chunk *chunk = new_chunk(link, transfer, now_ns);
-    if (!chunk) {
-        review(link, transfer);
-        return NULL;
-    }
-    chunk->bytes = transfer_next_bytes(transfer);
-    /* Any other notification waits until the last byte is placed. A READ's, if sent with its
-     * request, would let the peer reuse memory that a retry reads again. */
-    chunk->notifies = transfer->notifies && chunk->bytes == transfer->bytes &&
-                      (transfer->op == OP_WRITE || !chunk->bytes);
-    transfer->carved += chunk->bytes;
-    if (transfer->carved == transfer->bytes)
-        list_remove(&transfer->queued);
-    return chunk;
-}
-
-void chunk_set_touching(struct link *link, struct chunk *chunk, bool touching)
-{
-    chunk->transfer->touching += (unsigned)touching - chunk->touching;
-    chunk->touching = touching;
-    if (!touching)
-        review(link, chunk->transfer);
-}
-
-void chunk_mark_sent(struct link *link, struct chunk *chunk)
-{
-    struct transfer *transfer = chunk->transfer;
-    count_unsent(link, transfer, -(int64_t)chunk->bytes);
-    transfer->sent++;
-    transfer->in_doubt += chunk_changes_peer(chunk);
-    chunk->attempts++;
-}
-
-void chunk_unsend(struct chunk *chunk)
-{
-    list_remove(&chunk->queued);
-    chunk->transfer->sent--;
-    chunk->transfer->in_doubt -= chunk_changes_peer(chunk);
-}
-
-static void count_placed(struct link *link, const struct chunk *chunk, uint64_t now_ns)
-{
-    struct transfer *transfer = chunk->transfer;
-    transfer->placed += chunk->bytes;
-    transfer->notified |= chunk->notifies;
-    transfer->rails |= chunk->bytes || !transfer->bytes ? 1U << chunk->rail : 0;
-    if (transfer->placed < transfer->bytes || transfer->notified == transfer->notifies ||
-        transfer->stopped)
-        return;
-    struct chunk *notification = new_chunk(link, transfer, now_ns);
-    if (notification) {
-        notification->notifies = true;
-        list_append(&link->ready[CLASS_EXPRESS], &notification->queued);
-    }
-}
-
-void chunk_finish(struct link *link, struct chunk *chunk, const struct error *outcome,
-                  uint64_t now_ns)
-{
-    struct transfer *transfer = chunk->transfer;
-    dispose(link, chunk);
-    if (outcome->status) {
-        stop(link, transfer, outcome, now_ns);
-    } else {
-        link->rails[chunk->rail].bytes += chunk->bytes;
-        if (!transfer->ended)
-            count_placed(link, chunk, now_ns);
-    }
-    review(link, transfer);
-}
-
-static struct list *ready_queue(struct link *link, const struct chunk *chunk)
-{
-    return &link->ready[chunk->bytes ? chunk->transfer->size_class : CLASS_EXPRESS];
-}
-
-void chunk_requeue(struct link *link, struct chunk *chunk, uint64_t now_ns)
-{
-    struct transfer *transfer = chunk->transfer;
-    if (transfer->stopped || chunk->attempts == MAX_ATTEMPTS) {
-        struct error error;
-        fail(&error, PLAIT_ERR_UNREACHABLE, "a chunk was lost %d times, the last because %s",
-             MAX_ATTEMPTS, link->rails[chunk->rail].error.text);
-        chunk_finish(link, chunk, &error, now_ns);
-        return;
-    }
-    link->rails[chunk->rail].resent_bytes += chunk->bytes;
-    count_unsent(link, transfer, chunk->bytes);
-    list_prepend(ready_queue(link, chunk), &chunk->queued);
-}
-
-void chunk_abandon(struct link *link, struct chunk *chunk, uint64_t now_ns)
-{
-    struct error error;
-    fail(&error, PLAIT_ERR_UNCONFIRMED,
-         "a connection was lost, and the peer no longer knows what arrived on it");
-    chunk->abandoned = true;
-    chunk->transfer->lost |= chunk_changes_peer(chunk);
-    chunk_finish(link, chunk, &error, now_ns);
-}
-
-struct transfer *link_next_to_stage(struct link *link, enum operation op, bool express)
-{
-    struct list *queue = &link->unstaged[express ? CLASS_EXPRESS : CLASS_SHORT][op];
-    struct list *long_queue = &link->unstaged[CLASS_LONG][op];
-    if (!express && (list_empty(queue) || (link->long_stages_next[op] && !list_empty(long_queue))))
-        queue = long_queue;
-    return link->stalled ? NULL : list_first(queue, struct transfer, queued);
-}
-
-void transfers_unstage(struct link *link)
-{
-    for (unsigned size_class = 0; size_class < CLASS_COUNT; size_class++) {
-        struct list *ready = &link->ready[size_class];
-        for (struct list *node = ready->previous; node != ready;) {
-            struct chunk *chunk = container_of(node, struct chunk, queued);
-            struct transfer *transfer = chunk->transfer;
-            node = node->previous;
-            if (!chunk->staging || chunk->attempts ||
-                chunk->position + chunk->bytes != transfer->carved)
-                continue;
-            transfer->carved = chunk->position;
-            if (!list_linked(&transfer->queued))
-                list_prepend(&link->unstaged[size_class][transfer->op], &transfer->queued);
-            dispose(link, chunk);
-        }
-    }
-}
-
-struct chunk *link_stage(struct link *link, struct transfer *transfer, void *staging,
-                         uint64_t now_ns)
-{
-    if (transfer->size_class != CLASS_EXPRESS)
-        link->long_stages_next[transfer->op] = transfer->size_class == CLASS_SHORT;
-    struct chunk *chunk = chunk_carve(link, transfer, now_ns);
-    if (!chunk)
-        return NULL;
-    chunk->staging = staging;
-    if (transfer->op == OP_WRITE) {
-        chunk_set_touching(link, chunk, true);
-    } else {
-        list_append(ready_queue(link, chunk), &chunk->queued);
-        scheduler_wake(link, now_ns);
-    }
-    return chunk;
-}
-
-void link_staged(struct link *link, struct chunk *chunk, const struct error *outcome,
-                 uint64_t now_ns)
-{
-    struct transfer *transfer = chunk->transfer;
-    /* No review yet: this chunk may be the one that completes a stopped transfer. */
-    chunk->touching = false;
-    transfer->touching--;
-    if (outcome->status || transfer->op == OP_READ)
-        chunk_finish(link, chunk, outcome, now_ns);
-    else if (transfer->stopped)
-        chunk_finish(link, chunk, &transfer->error, now_ns);
-    else
-        list_append(ready_queue(link, chunk), &chunk->queued);
-    scheduler_wake(link, now_ns);
 }

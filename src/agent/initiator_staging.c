@@ -1,0 +1,104 @@
+/* Finds slots for a link's chunks in GPU memory, as far ahead of its channels as they last. */
+#include "agent/transfer.h"
+
+#include <stdlib.h>
+
+_Static_assert((int)MAX_CHUNK_BYTES == (int)SLOT_BYTES, "a chunk fills a slot");
+
+static void copy_done(struct copy_job *job)
+{
+    struct chunk *chunk = container_of(job, struct staged_chunk, job)->chunk;
+    plait_transfer *transfer = transfer_of(chunk);
+    struct initiator *initiator = transfer->initiator;
+    transfer_note_paths(transfer, job->path, 0);
+    uint64_t now_ns = initiator_lock(initiator);
+    link_staged(&initiator->link, chunk, &job->error, now_ns);
+    initiator_unlock(initiator, now_ns);
+}
+
+void chunk_dispose(struct chunk *chunk)
+{
+    struct staged_chunk *staged = chunk->staging;
+    if (staged) {
+        slot_release(&staged->job.slot, !chunk->abandoned);
+        layout_destroy(&staged->job.layout);
+    }
+    free(staged);
+    free(chunk);
+}
+
+/* Gives the transfer's next chunk the slot, and starts a WRITE's copy into it. */
+static void stage(struct initiator *initiator, plait_transfer *transfer, struct slot *slot,
+                  uint64_t now_ns)
+{
+    struct staged_chunk *staged = malloc(sizeof *staged);
+    struct chunk *chunk =
+        staged ? link_stage(&initiator->link, &transfer->core, staged, now_ns) : NULL;
+    if (!chunk) {
+        struct error error;
+        fail_no_memory(&error);
+        link_stop(&initiator->link, &transfer->core, &error, now_ns);
+        slot_release(slot, true);
+        free(staged);
+        return;
+    }
+    bool writing = transfer->core.op == OP_WRITE;
+    *staged = (struct staged_chunk){.chunk = chunk,
+                                    .job = {.direction = writing ? FROM_GPU : TO_GPU,
+                                            .slot = *slot,
+                                            .pieces = transfer->local,
+                                            .position = chunk->position,
+                                            .bytes = chunk->bytes,
+                                            .more_follows = chunk_has_followers(chunk),
+                                            .abandoned = &transfer->core.stopped,
+                                            .done = copy_done}};
+    layout_init(&staged->job.layout);
+    if (writing)
+        gpu_submit(transfer->gpu, &staged->job);
+}
+
+static bool stage_while_slots_last(struct initiator *initiator, enum operation op, bool express,
+                                   uint64_t now_ns)
+{
+    struct staging_account *account = &initiator->accounts[op][express];
+    bool any = false;
+    for (struct transfer *next; (next = link_next_to_stage(&initiator->link, op, express));
+         any = true) {
+        plait_transfer *transfer = container_of(next, plait_transfer, core);
+        struct staging *pool = gpu_staging(transfer->gpu, op == OP_WRITE ? FROM_GPU : TO_GPU);
+        struct slot slot;
+        /* A link that holds slots comes back here whenever it frees one. */
+        if (!slot_claim(&slot, pool, account,
+                        account->held ? NULL : &initiator->waiters[op][express]))
+            break;
+        stage(initiator, transfer, &slot, now_ns);
+    }
+    return any;
+}
+
+bool initiator_stage(struct initiator *initiator, uint64_t now_ns)
+{
+    bool any = false;
+    for (unsigned op = 0; op < OP_COUNT; op++) {
+        any |= stage_while_slots_last(initiator, op, true, now_ns);
+        any |= stage_while_slots_last(initiator, op, false, now_ns);
+    }
+    return any;
+}
+
+void initiator_staging_start(struct initiator *initiator)
+{
+    for (unsigned op = 0; op < OP_COUNT; op++) {
+        initiator->waiters[op][false].actor = initiator->waiters[op][true].actor =
+            &initiator->timer;
+        initiator->accounts[op][true].express = true;
+    }
+}
+
+void initiator_staging_stop(struct initiator *initiator)
+{
+    for (unsigned op = 0; op < OP_COUNT; op++) {
+        staging_stop_waiting(&initiator->waiters[op][false]);
+        staging_stop_waiting(&initiator->waiters[op][true]);
+    }
+}
