@@ -6,6 +6,7 @@ project(plait VERSION ${version} LANGUAGES C
         DESCRIPTION "Moves GPU and host memory between machines over every NIC")
 
 option(PLAIT_KERNEL "Embed the GPU copy kernel, if nvcc is found" ON)
+option(PLAIT_PYTHON "Build the Python package, if Python's headers are found" ON)
 option(PLAIT_TESTS "Build the tests and benchmarks" ON)
 option(PLAIT_WERROR "Treat compiler warnings as errors" OFF)
 set(PLAIT_SANITIZE "" CACHE STRING "Sanitizers to build with: address,undefined or thread")
@@ -21,6 +22,11 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/tools/plait/CMakeLists.txt)
     # All that `make demo` needs.
     get_directory_property(program_targets DIRECTORY tools/plait BUILDSYSTEM_TARGETS)
     add_custom_target(programs DEPENDS ${program_targets})
+endif()
+
+# An ordinary interpreter cannot load a sanitized library.
+if(PLAIT_PYTHON AND NOT PLAIT_SANITIZE)
+    add_subdirectory(python)
 endif()
 
 if(PLAIT_TESTS)

@@ -41,7 +41,7 @@ demo:
 	$(BUILD)/bin/plait demo
 
 test:
-	tools/setup build test
+	tools/setup build test torch
 	$(MAKE) check
 
 check: check-c

@@ -1,0 +1,34 @@
+# The `plait` package. A plain build leaves it in python/ of the build directory, for PYTHONPATH.
+
+if(SKBUILD)
+    set(needed REQUIRED)
+endif()
+# The buffer protocol joined the stable ABI in 3.11.
+find_package(Python 3.11 ${needed} COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND)
+    message(STATUS "Python package: left out, since the headers of Python 3.11 or later were not "
+                   "found (install python3-dev)")
+    return()
+endif()
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/plait)
+file(GLOB sources CONFIGURE_DEPENDS native/*.c)
+add_library(plait_python MODULE ${sources})
+target_compile_definitions(plait_python PRIVATE Py_LIMITED_API=0x030B0000)
+target_link_libraries(plait_python PRIVATE plait::plait Python::Module Threads::Threads)
+set_target_properties(plait_python PROPERTIES
+    PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so
+    LIBRARY_OUTPUT_DIRECTORY ${package}
+    INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+
+if(SKBUILD)
+    # In a wheel the package's directory is the prefix.
+    install(TARGETS plait_python DESTINATION .)
+else()
+    file(GLOB modules CONFIGURE_DEPENDS plait/*.py plait/*.pyi plait/py.typed)
+    file(MAKE_DIRECTORY ${package})
+    foreach(module IN LISTS modules)
+        configure_file(${module} ${package}/ COPYONLY)
+    endforeach()
+    file(CREATE_LINK ../../bin ${package}/bin SYMBOLIC)
+endif()

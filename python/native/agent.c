@@ -1,0 +1,87 @@
+/* Agents, and the notifications that they receive. */
+#include "native.h"
+
+static PyObject *agent_create(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    plait_agent_options options = {.struct_size = sizeof(plait_agent_options)};
+    PyObject *pairs = NULL;
+    if (!PyArg_ParseTuple(arguments, "zzO!", &options.name, &options.listen, &PyTuple_Type, &pairs))
+        return NULL;
+    const char **settings = allocate(PyTuple_Size(pairs) + 1, sizeof *settings);
+    bool parsed = settings != NULL;
+    for (Py_ssize_t i = 0; parsed && i < PyTuple_Size(pairs); i++)
+        parsed = PyArg_Parse(PyTuple_GetItem(pairs, i), "s", &settings[i]);
+    PyObject *handle = NULL;
+    if (parsed) {
+        options.settings = settings;
+        plait_agent *agent = NULL;
+        PyThreadState *thread = PyEval_SaveThread();
+        plait_status status = plait_agent_create(&options, &agent);
+        PyEval_RestoreThread(thread);
+        handle = handle_new(status, AGENT, agent);
+    }
+    PyMem_Free(settings);
+    return handle;
+}
+
+static PyObject *agent_describe(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    plait_agent *agent = handle_get(handle, AGENT);
+    if (!agent)
+        return NULL;
+    int port = plait_agent_port(agent);
+    return Py_BuildValue("Ni", decode(plait_agent_name(agent)), port);
+}
+
+static PyObject *agent_metadata(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    plait_agent *agent = handle_get(handle, AGENT);
+    if (!agent)
+        return NULL;
+    void *bytes = NULL;
+    size_t size = 0;
+    plait_status status = plait_agent_metadata(agent, &bytes, &size);
+    return take_bytes(status, bytes, size);
+}
+
+static PyObject *notification_take(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle = NULL;
+    long long timeout_ms = 0;
+    plait_agent *agent = NULL;
+    if (!PyArg_ParseTuple(arguments, "OL", &handle, &timeout_ms) ||
+        !(agent = handle_get(handle, AGENT)))
+        return NULL;
+    plait_notification *taken = NULL;
+    plait_status status = plait_notification_take(agent, 0, &taken);
+    if (status == PLAIT_PENDING && timeout_ms) {
+        PyThreadState *thread = handle_enter(handle);
+        status = plait_notification_take(agent, timeout_ms, &taken);
+        handle_leave(handle, thread);
+    }
+    if (status)
+        return status == PLAIT_PENDING ? Py_NewRef(Py_None) : raise_last_error(status);
+    PyObject *pair =
+        Py_BuildValue("Ny#", decode(taken->sender), taken->message, (Py_ssize_t)taken->size);
+    plait_notification_free(taken);
+    return pair;
+}
+
+static PyObject *notification_fd(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    plait_agent *agent = handle_get(handle, AGENT);
+    if (!agent)
+        return NULL;
+    int fd = -1;
+    plait_status status = plait_notification_fd(agent, &fd);
+    return status ? raise_last_error(status) : PyLong_FromLong(fd);
+}
+
+PyMethodDef agent_functions[] = {
+    {"agent_create", agent_create, METH_VARARGS, NULL},
+    {"agent_describe", agent_describe, METH_O, NULL},
+    {"agent_metadata", agent_metadata, METH_O, NULL},
+    {"notification_take", notification_take, METH_VARARGS, NULL},
+    {"notification_fd", notification_fd, METH_O, NULL},
+    {0},
+};

@@ -1,0 +1,165 @@
+/* Peers: reaching them, and what is known of their regions and rails. */
+#include "native.h"
+
+static PyObject *connect_address(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle = NULL;
+    const char *address = NULL;
+    long long timeout_ms = 0;
+    plait_agent *agent = NULL;
+    if (!PyArg_ParseTuple(arguments, "OsL", &handle, &address, &timeout_ms) ||
+        !(agent = handle_get(handle, AGENT)))
+        return NULL;
+    plait_peer *peer = NULL;
+    PyThreadState *thread = handle_enter(handle);
+    plait_status status = plait_connect(agent, address, timeout_ms, &peer);
+    handle_leave(handle, thread);
+    return handle_new(status, PEER, peer);
+}
+
+/* Parses a handle and a bytes object. */
+static void *parse_with_bytes(PyObject *arguments, enum kind kind, char **bytes, Py_ssize_t *size)
+{
+    PyObject *handle, *object;
+    if (!PyArg_ParseTuple(arguments, "OS", &handle, &object) ||
+        PyBytes_AsStringAndSize(object, bytes, size))
+        return NULL;
+    return handle_get(handle, kind);
+}
+
+static PyObject *connect_metadata(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    char *bytes = NULL;
+    Py_ssize_t size = 0;
+    plait_agent *agent = parse_with_bytes(arguments, AGENT, &bytes, &size);
+    if (!agent)
+        return NULL;
+    plait_peer *peer = NULL;
+    plait_status status = plait_connect_metadata(agent, bytes, size, &peer);
+    return handle_new(status, PEER, peer);
+}
+
+static PyObject *peer_refresh(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle = NULL;
+    long long timeout_ms = 0;
+    plait_peer *peer = NULL;
+    if (!PyArg_ParseTuple(arguments, "OL", &handle, &timeout_ms) ||
+        !(peer = handle_get(handle, PEER)))
+        return NULL;
+    PyThreadState *thread = handle_enter(handle);
+    plait_status status = plait_peer_refresh(peer, timeout_ms);
+    handle_leave(handle, thread);
+    return none_or_raise(status);
+}
+
+static PyObject *peer_update(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    char *bytes = NULL;
+    Py_ssize_t size = 0;
+    plait_peer *peer = parse_with_bytes(arguments, PEER, &bytes, &size);
+    return peer ? none_or_raise(plait_peer_update(peer, bytes, size)) : NULL;
+}
+
+static PyObject *peer_name(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    plait_peer *peer = handle_get(handle, PEER);
+    return peer ? decode(plait_peer_name(peer)) : NULL;
+}
+
+static PyObject *peer_region(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle = NULL;
+    const char *name = NULL;
+    plait_peer *peer = NULL;
+    if (!PyArg_ParseTuple(arguments, "Os", &handle, &name) || !(peer = handle_get(handle, PEER)))
+        return NULL;
+    plait_region *region = NULL;
+    plait_status status = plait_peer_region(peer, name, &region);
+    return handle_new(status, REGION, region);
+}
+
+static plait_peer *parse_with_index(PyObject *arguments, uint64_t *index)
+{
+    PyObject *handle = NULL;
+    if (!PyArg_ParseTuple(arguments, "OO&", &handle, parse_amount, index))
+        return NULL;
+    return handle_get(handle, PEER);
+}
+
+static PyObject *peer_region_at(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    uint64_t index = 0;
+    plait_peer *peer = parse_with_index(arguments, &index);
+    if (!peer)
+        return NULL;
+    plait_region *region = NULL;
+    plait_status status = plait_peer_region_at(peer, index, &region);
+    return status == PLAIT_ERR_NOT_FOUND ? Py_NewRef(Py_None) : handle_new(status, REGION, region);
+}
+
+/* Takes the regions. */
+static PyObject *wrap_regions(plait_region **regions, size_t count)
+{
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; i < count; i++) {
+        if (!list) {
+            plait_region_close(regions[i]);
+            continue;
+        }
+        PyObject *handle = handle_new(PLAIT_OK, REGION, regions[i]);
+        if (!handle || PyList_Append(list, handle))
+            Py_CLEAR(list);
+        Py_XDECREF(handle);
+    }
+    return list;
+}
+
+static PyObject *peer_import(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    char *bytes = NULL;
+    Py_ssize_t size = 0;
+    plait_peer *peer = parse_with_bytes(arguments, PEER, &bytes, &size);
+    if (!peer)
+        return NULL;
+    size_t count = 0;
+    plait_status status = plait_peer_import(peer, bytes, size, NULL, &count);
+    if (status && status != PLAIT_ERR_LIMIT)
+        return raise_last_error(status);
+    plait_region **regions = allocate(count, sizeof *regions);
+    if (!regions)
+        return NULL;
+    status = plait_peer_import(peer, bytes, size, regions, &count);
+    PyObject *list = status ? raise_last_error(status) : wrap_regions(regions, count);
+    PyMem_Free(regions);
+    return list;
+}
+
+static PyObject *peer_rail(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    uint64_t index = 0;
+    plait_peer *peer = parse_with_index(arguments, &index);
+    if (!peer)
+        return NULL;
+    plait_rail_info rail = {.struct_size = sizeof(plait_rail_info)};
+    plait_status status = plait_peer_rail(peer, index, &rail);
+    if (status)
+        return status == PLAIT_ERR_NOT_FOUND ? Py_NewRef(Py_None) : raise_last_error(status);
+    return Py_BuildValue("NsiOOIKKK", decode(rail.name), rail.remote_address, (int)rail.state,
+                         rail.spare ? Py_True : Py_False, rail.verified ? Py_True : Py_False,
+                         rail.channels, (unsigned long long)rail.bytes,
+                         (unsigned long long)rail.failures, (unsigned long long)rail.resent_bytes);
+}
+
+PyMethodDef peer_functions[] = {
+    {"connect_address", connect_address, METH_VARARGS, NULL},
+    {"connect_metadata", connect_metadata, METH_VARARGS, NULL},
+    {"peer_refresh", peer_refresh, METH_VARARGS, NULL},
+    {"peer_update", peer_update, METH_VARARGS, NULL},
+    {"peer_name", peer_name, METH_O, NULL},
+    {"peer_region", peer_region, METH_VARARGS, NULL},
+    {"peer_region_at", peer_region_at, METH_VARARGS, NULL},
+    {"peer_import", peer_import, METH_VARARGS, NULL},
+    {"peer_rail", peer_rail, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,73 @@
+"""Moves GPU and host memory between processes and machines over every NIC they have.
+
+    with plait.Agent("decode") as agent:
+        pool = agent.register(tensor, name="kv")
+        remote = agent.connect("10.0.0.2:8888").region("kv")
+        agent.read(pool.blocks(mine, 32768), remote.blocks(theirs, 32768)).wait()
+
+Sizes and offsets are in bytes, and times in seconds. Every object may be used from any thread.
+"""
+
+from . import _native
+from ._agent import Agent
+from ._errors import (
+    AccessError,
+    AuthError,
+    BusyError,
+    CancelledError,
+    DeadlineError,
+    DeviceError,
+    Error,
+    ForkedError,
+    InvalidError,
+    LimitError,
+    NoMemoryError,
+    NotFoundError,
+    PendingError,
+    ProtocolError,
+    RangeError,
+    StaleError,
+    SystemCallError,
+    UnconfirmedError,
+    UnreachableError,
+)
+from ._memory import Grant, Pieces, Region, blocks, ranges
+from ._peer import Peer, Rail
+from ._transfer import Transfer, TransferInfo
+
+__version__ = _native.version
+__all__ = [
+    "AccessError",
+    "Agent",
+    "AuthError",
+    "BusyError",
+    "CancelledError",
+    "DeadlineError",
+    "DeviceError",
+    "Error",
+    "ForkedError",
+    "Grant",
+    "InvalidError",
+    "LimitError",
+    "NoMemoryError",
+    "NotFoundError",
+    "Peer",
+    "PendingError",
+    "Pieces",
+    "ProtocolError",
+    "Rail",
+    "RangeError",
+    "Region",
+    "StaleError",
+    "SystemCallError",
+    "Transfer",
+    "TransferInfo",
+    "UnconfirmedError",
+    "UnreachableError",
+    "blocks",
+    "ranges",
+]
+
+# Tracebacks, help() and pickles then give the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,201 @@
+"""An endpoint in this process."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import weakref
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from . import _arrays, _native, _waiting
+from ._closing import Closable
+from ._errors import InvalidError, StaleError
+from ._memory import Access, Grant, Pieces, Region, access_code, gather
+from ._peer import Bytes, Peer
+from ._transfer import Transfer, release_dropped
+
+_ACCESS_AS_THE_MEMORY_ALLOWS = -1
+_LONGEST_DEADLINE_MS = 2**62
+
+
+class _Handles:
+    """Handles to close together, held weakly. Unlike a WeakSet, safe while other threads add."""
+
+    def __init__(self) -> None:
+        self._references: set[weakref.ref[_native.Handle]] = set()
+
+    def add(self, handle: _native.Handle) -> _native.Handle:
+        self._references.add(weakref.ref(handle, self._references.discard))
+        return handle
+
+    def close(self) -> None:
+        for reference in self._references.copy():
+            if handle := reference():
+                handle.close()
+
+
+# Their threads must stop before the CUDA runtime and the allocators are torn down.
+_agents = _Handles()
+atexit.register(_agents.close)
+
+
+def _as_pieces(side: Pieces | Region) -> Pieces:
+    if isinstance(side, Pieces):
+        return side
+    if isinstance(side, Region):
+        return side[:]
+    raise TypeError(f"expected a region or pieces of one, not {type(side).__name__}; register it")
+
+
+class Agent(Closable):
+    """An endpoint: it registers memory, connects to peers and posts transfers.
+
+    `name` labels logs and notifications; the default is the host's. With `listen`, such as
+    "127.0.0.1:0" or ":8888", peers can connect by address; beyond loopback that needs the setting
+    `secret` or `open`. Other keywords are settings, and override the PLAIT_ variables:
+    `rails="eth1,eth2"`, `peer_timeout="10s"`. `port` is the one that the agent got.
+    """
+
+    __slots__ = ("_children", "_named_regions", "name", "port")
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        listen: str | None = None,
+        **settings: str | int | None,
+    ) -> None:
+        release_dropped()
+        pairs = tuple(f"{key}={value}" for key, value in settings.items() if value is not None)
+        self._handle = _agents.add(_native.agent_create(name, listen, pairs))
+        self._children = _Handles()
+        self._named_regions: set[_native.Handle] = set()
+        self.name, self.port = _native.agent_describe(self._handle)
+
+    def metadata(self) -> bytes:
+        """What a peer needs to reach this agent and its regions. Whoever holds it may connect."""
+        return _native.agent_metadata(self._handle)
+
+    def register(
+        self, memory: object, name: str | None = None, *, access: Access | None = None
+    ) -> Region:
+        """Registers a contiguous buffer, array or tensor, and keeps it alive while registered.
+
+        A region with a name stays until it or the agent is closed. One without also goes when
+        nothing refers to it. `access` is what peers may do: by default "read-write", or "read" if
+        the memory is read-only. With "none" they reach it through grants alone.
+        """
+        release_dropped()
+        code = _ACCESS_AS_THE_MEMORY_ALLOWS if access is None else access_code(access)
+        handle = _native.region_register(self._handle, _arrays.lend(memory), name, code)
+        _arrays.forbid_resizing(memory)
+        if name:
+            self._named_regions.add(handle)
+        return Region(self._children.add(handle), self, self._named_regions)
+
+    def grant(self, regions: Iterable[Region], access: Access = "read") -> Grant:
+        """A fresh key to some local regions, which can be revoked while they stay registered."""
+        listed, handles = gather(regions)
+        if listed[0]._owner is not self:
+            raise InvalidError("an agent can grant only its own regions")
+        return Grant(self._children.add(_native.grant_create(handles, access_code(access))), listed)
+
+    def connect(self, peer: str | Bytes, *, timeout: float | None = 30) -> Peer:
+        """Reaches the agent that listens at "HOST:PORT", or the one whose metadata this is.
+
+        An address is tried until `timeout`, so its agent may start later. With metadata nothing
+        waits, and a failure to reach the peer shows in its transfers.
+        """
+        if isinstance(peer, str):
+            handle = _waiting.fetch(partial(_native.connect_address, self._handle, peer), timeout)
+        else:
+            handle = _native.connect_metadata(self._handle, bytes(memoryview(peer)))
+        return Peer(self._children.add(handle), self)
+
+    def write(
+        self,
+        local: Pieces | Region,
+        remote: Pieces | Region,
+        *,
+        notify: Bytes | None = None,
+        timeout: float | None = None,
+        stream: object = None,
+    ) -> Transfer:
+        """Posts a copy from `local` to `remote`. They need equal totals, not equal pieces.
+
+        `notify` reaches the peer after the last byte is placed. After `timeout` the transfer ends
+        with `DeadlineError`. With `stream`, such as `torch.cuda.current_stream()`, it starts only
+        after the work now queued there; without, it waits for no GPU work.
+        """
+        return self._post(False, local, remote, notify, timeout, stream)
+
+    def read(
+        self,
+        local: Pieces | Region,
+        remote: Pieces | Region,
+        *,
+        notify: Bytes | None = None,
+        timeout: float | None = None,
+        stream: object = None,
+    ) -> Transfer:
+        """Posts a copy from `remote` to `local`; otherwise as `write`."""
+        return self._post(True, local, remote, notify, timeout, stream)
+
+    def _post(
+        self,
+        reads: bool,
+        local: Pieces | Region,
+        remote: Pieces | Region,
+        notify: Bytes | None,
+        timeout: float | None,
+        stream: object,
+    ) -> Transfer:
+        local, remote = _as_pieces(local), _as_pieces(remote)
+        peer = remote._regions[0]._owner
+        if not isinstance(peer, Peer):
+            raise InvalidError("the remote side is in local memory; the local side comes first")
+        if peer._agent is not self:
+            raise InvalidError("the remote side is of a peer that another agent connected to")
+        timeout_ms = 0
+        if timeout is not None:
+            timeout_ms = math.ceil(min(_waiting.checked(timeout) * 1000, _LONGEST_DEADLINE_MS)) or 1
+        handle = _native.post(
+            reads, peer._handle, local._handle, remote._handle, notify, timeout_ms, stream
+        )
+        return Transfer(handle, (peer, local))
+
+    def notifications(self, timeout: float | None = None) -> Iterator[tuple[str, bytes]]:
+        """Yields (sender's name, message) as each arrives, until `timeout` has passed.
+
+        With 0 it yields those that wait now, and with None it goes on until the agent is closed.
+        Leaving the loop loses none, so `next(agent.notifications())` takes just one.
+        """
+        _native.agent_describe(self._handle)  # a closed agent is an error here, not an empty loop
+        return self._arrivals(_waiting.deadline_after(timeout))
+
+    def _arrivals(self, deadline: float) -> Iterator[tuple[str, bytes]]:
+        while True:
+            turn_ms = _waiting.turn_ms(deadline)
+            try:
+                notification = _native.notification_take(self._handle, turn_ms)
+            except StaleError:
+                return
+            if notification:
+                yield notification
+            elif not turn_ms:
+                return
+
+    def fileno(self) -> int:
+        """A descriptor that is readable while notifications wait, for `select` or `add_reader`."""
+        return _native.notification_fd(self._handle)
+
+    def close(self) -> None:
+        """Cancels the transfers, closes the regions, grants and peers, and stops the threads."""
+        self._handle.close()
+        self._children.close()
+        self._named_regions.clear()
+        release_dropped()
+
+    def __repr__(self) -> str:
+        return f"<plait.Agent {self.name!r} on port {self.port}>"

@@ -1,0 +1,179 @@
+"""Regions, lists of pieces of them, and grants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal, get_args
+
+from . import _arrays, _native
+from ._closing import Closable
+from ._errors import InvalidError, RangeError
+
+if TYPE_CHECKING:
+    from ._agent import Agent
+    from ._peer import Peer
+
+Access = Literal["read-write", "read", "write", "none"]
+_ACCESS: tuple[Access, ...] = get_args(Access)
+
+
+def access_code(access: Access) -> int:
+    if access not in _ACCESS:
+        raise InvalidError(f"access is one of {', '.join(_ACCESS)}, not {access!r}")
+    return _ACCESS.index(access)
+
+
+class Pieces:
+    """An ordered list of byte ranges. It never changes, and serves any number of transfers."""
+
+    __slots__ = ("_handle", "_regions")
+
+    def __init__(self, handle: _native.Handle, regions: tuple[Region, ...]) -> None:
+        self._handle = handle
+        self._regions = regions
+
+    @property
+    def nbytes(self) -> int:
+        """The total of the pieces' lengths."""
+        return _native.pieces_bytes(self._handle)
+
+    def select(self, indices: object) -> Pieces:
+        """The entries `indices` of this list: its rows, or its blocks."""
+        chosen = _native.pieces_select(self._handle, _arrays.lend_indices(indices))
+        return Pieces(chosen, self._regions)
+
+    def __repr__(self) -> str:
+        return f"<plait.Pieces of {self.nbytes} bytes>"
+
+
+class Region(Closable):
+    """Registered memory, from `Agent.register` or from a peer. In a transfer it means all of it.
+
+    `name` is empty if it has none. `address` and `device`, a GPU's number or None for host memory,
+    are as the owner's process sees them. `access` is what peers may do.
+    """
+
+    __slots__ = ("_keeper", "_owner", "access", "address", "device", "name", "nbytes")
+
+    def __init__(
+        self,
+        handle: _native.Handle,
+        owner: Agent | Peer,
+        keeper: set[_native.Handle] | None = None,
+    ) -> None:
+        self._handle, self._owner, self._keeper = handle, owner, keeper
+        self.name, self.address, self.nbytes, device, access = _native.region_describe(handle)
+        self.device = None if device < 0 else device
+        self.access = _ACCESS[access]
+
+    def __getitem__(self, byte_range: slice) -> Pieces:
+        """`region[start:stop]`, in bytes. A bound past the end is an error, and is not clipped."""
+        if not isinstance(byte_range, slice) or byte_range.step not in (None, 1):
+            raise TypeError("a region takes [start:stop] in bytes; for a step, use strided()")
+        start = byte_range.start or 0
+        stop = self.nbytes if byte_range.stop is None else byte_range.stop
+        if start < 0:
+            start = start + self.nbytes
+        if stop < 0:
+            stop = stop + self.nbytes
+        if not 0 <= start <= stop:
+            raise RangeError(f"[{byte_range.start}:{byte_range.stop}] is not a range of {self!r}")
+        return Pieces(_native.pieces_run(self._handle, start, stop - start, 0, 1), (self,))
+
+    def strided(self, *, offset: int = 0, length: int, stride: int, count: int) -> Pieces:
+        """`count` pieces of `length` bytes, each starting `stride` bytes after the one before."""
+        return Pieces(_native.pieces_run(self._handle, offset, length, stride, count), (self,))
+
+    def blocks(
+        self,
+        indices: object,
+        size: int,
+        *,
+        offset: int = 0,
+        length: int = 0,
+        stride: int = 0,
+        count: int = 1,
+    ) -> Pieces:
+        """The blocks `indices` of this region; see `plait.blocks`."""
+        return blocks(
+            (self,), indices, size, offset=offset, length=length, stride=stride, count=count
+        )
+
+    def view(self, array: object) -> Pieces:
+        """The items of a view of this local region's memory, in the view's row-major order."""
+        return Pieces(_native.pieces_view(self._handle, _arrays.lend(array)), (self,))
+
+    def export(self) -> bytes:
+        """This local region, for `Peer.import_regions`."""
+        return _native.region_export(self._handle)
+
+    def close(self) -> None:
+        """Deregisters a local region. Once this returns, nothing touches the memory through it."""
+        self._handle.close()
+        if self._keeper:
+            self._keeper.discard(self._handle)
+
+    def __repr__(self) -> str:
+        where = "host memory" if self.device is None else f"GPU {self.device}"
+        return f"<plait.Region {self.name!r} of {self.nbytes} bytes in {where}>"
+
+
+def gather(regions: Iterable[Region]) -> tuple[tuple[Region, ...], tuple[_native.Handle, ...]]:
+    listed = (regions,) if isinstance(regions, Region) else tuple(regions)
+    if not listed:
+        raise InvalidError("no regions were given")
+    try:
+        return listed, tuple([region._handle for region in listed])
+    except AttributeError:
+        raise TypeError("expected regions, from Agent.register or from a peer") from None
+
+
+def blocks(
+    regions: Iterable[Region],
+    indices: object,
+    size: int,
+    *,
+    offset: int = 0,
+    length: int = 0,
+    stride: int = 0,
+    count: int = 1,
+) -> Pieces:
+    """The blocks `indices` of the first region, then the same blocks of the next, and so on.
+
+    Block i starts at byte i * size. `indices` is a list, or an array or CPU tensor of integers.
+    With `length`, only `count` pieces of each block move, the first at `offset` and each `stride`
+    after the one before: the heads of one tensor-parallel rank, say.
+    """
+    listed, handles = gather(regions)
+    if count == 0:
+        raise InvalidError("a block's count of pieces is at least 1")
+    lent = _arrays.lend_indices(indices)
+    return Pieces(_native.pieces_blocks(handles, lent, size, offset, length, stride, count), listed)
+
+
+def ranges(regions: Iterable[Region], rows: object) -> Pieces:
+    """One entry for each row of an N x 3 integer array or list: (offset, length, region).
+
+    `region` is a position in `regions`, and `offset` counts from that region's start. With N x 5,
+    the row goes on with (stride, count) and is a strided run.
+    """
+    listed, handles = gather(regions)
+    return Pieces(_native.pieces_table(handles, _arrays.lend_table(rows)), listed)
+
+
+class Grant(Closable):
+    """A key to some regions, from `Agent.grant`. Closing or dropping it revokes it."""
+
+    __slots__ = ("_regions",)
+
+    def __init__(self, handle: _native.Handle, regions: tuple[Region, ...]) -> None:
+        self._handle, self._regions = handle, regions
+
+    def export(self) -> bytes:
+        """The grant, for `Peer.import_regions`."""
+        return _native.grant_export(self._handle)
+
+    def close(self) -> None:
+        """Revokes the grant. Once this returns, nothing touches the memory through it."""
+        self._handle.close()
+        self._regions = ()

@@ -1,0 +1,138 @@
+"""A posted transfer: waiting for it, and keeping what it needs until it ends."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Generator
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
+
+from . import _native, _waiting
+from ._errors import Error, PendingError
+
+_PATHS = ("direct", "packed", "copy-engine", "kernel", "plain-copies", "lent")
+
+# An awaited transfer holds a descriptor for the rest of its life. Past this many, the others poll,
+# so that a large gather() leaves descriptors for the sockets.
+_MOST_DESCRIPTORS = 256
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.001, 0.02
+_with_descriptor: weakref.WeakSet[Transfer] = weakref.WeakSet()
+
+# Transfers that were dropped while they ran, each with the peer and the memory that it needs.
+_dropped: deque[tuple[_native.Handle, object]] = deque()
+
+
+def release_dropped(most: int | None = None) -> None:
+    """Looks at some or all of the dropped transfers, and lets go of those that have ended."""
+    with suppress(IndexError):
+        for _ in range(most or len(_dropped)):
+            entry = _dropped.popleft()
+            if not _native.transfer_done(entry[0]):
+                _dropped.append(entry)
+
+
+def _set_bits(mask: int) -> tuple[int, ...]:
+    return tuple(bit for bit in range(mask.bit_length()) if mask >> bit & 1)
+
+
+class TransferInfo(NamedTuple):
+    """How a transfer went, or how it is going."""
+
+    backend: str
+    nbytes: int
+    placed_bytes: int
+    seconds: float  # from the post to the end, or to now
+    rails: tuple[int, ...]  # positions in Peer.rails()
+    local_path: tuple[str, ...]  # how bytes passed between the memory and the network
+    remote_path: tuple[str, ...]
+    slow_reason: str | None
+
+
+class Transfer:
+    """A READ, a WRITE or a notification. Wait for it, await it, or drop it and it goes on.
+
+    A `with` block ends only when the transfer has; an exception in the block cancels it first.
+    """
+
+    __slots__ = ("__weakref__", "_handle", "_needs")
+
+    def __init__(self, handle: _native.Handle, needs: object) -> None:
+        self._handle = handle
+        self._needs = needs
+        if _dropped:
+            release_dropped(2)  # more than one a post, so that the queue shrinks
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Returns once every byte is placed, or raises the failure.
+
+        After `timeout` it raises `PendingError`. Neither that nor Ctrl-C stops the transfer.
+        """
+        deadline = _waiting.deadline_after(timeout)
+        turn_ms = _waiting.TURN_MS if timeout is None else _waiting.turn_ms(deadline)
+        while not _native.transfer_wait(self._handle, turn_ms):
+            if not turn_ms:
+                raise PendingError(f"the transfer still runs after {timeout} s; wait or cancel it")
+            turn_ms = _waiting.turn_ms(deadline)
+        self._needs = None
+
+    def done(self) -> bool:
+        """Whether it has ended, well or badly; `wait` then says which."""
+        return _native.transfer_done(self._handle)
+
+    def cancel(self) -> None:
+        """Asks it to stop. Wait for its end before reusing its memory; it may still succeed."""
+        _native.transfer_cancel(self._handle)
+
+    def info(self) -> TransferInfo:
+        """Its progress, and the rails and paths that it took."""
+        facts = _native.transfer_describe(self._handle)
+        local, remote = (tuple(_PATHS[bit] for bit in _set_bits(mask)) for mask in facts[5:7])
+        return TransferInfo(*facts[:4], _set_bits(facts[4]), local, remote, facts[7])
+
+    async def _until_done(self) -> None:
+        import asyncio  # slow to import, and whoever awaits has done so
+
+        # A loop takes one reader for a descriptor, so a second waiter polls too.
+        may_watch = self not in _with_descriptor and len(_with_descriptor) < _MOST_DESCRIPTORS
+        if may_watch and not self.done():
+            _with_descriptor.add(self)
+            loop, ended = asyncio.get_running_loop(), asyncio.Event()
+            descriptor = _native.transfer_fd(self._handle)
+            loop.add_reader(descriptor, ended.set)
+            try:
+                await ended.wait()
+            finally:
+                loop.remove_reader(descriptor)
+        pause = _FIRST_POLL_S
+        while not self.done():
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_POLL_S)
+
+    def __await__(self) -> Generator[Any, None, None]:
+        """Like `wait`. Cancelling the task cancels the transfer, and waits for its end."""
+        import asyncio
+
+        try:
+            yield from self._until_done().__await__()
+        except asyncio.CancelledError:
+            self.cancel()
+            yield from self._until_done().__await__()
+            raise
+        self.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None:
+            self.wait()
+            return
+        self.cancel()
+        with suppress(Error):
+            self.wait()
+
+    # The defaults outlive the module's globals at exit.
+    def __del__(self, done: Any = _native.transfer_done, drop: Any = _dropped.append) -> None:
+        if getattr(self, "_needs", None) is not None and not done(self._handle):
+            drop((self._handle, self._needs))

@@ -1,0 +1,104 @@
+"""What someone gets from `pip install`: of a wheel, of an sdist, or of a git repository."""
+
+import json
+import os
+import shlex
+import sys
+
+import pytest
+from test_install import CMAKE_PROJECT, PROGRAM, run
+
+import plait
+
+TRANSFER = """
+import plait
+with plait.Agent() as agent:
+    memory = bytearray(b"wheel.....")
+    region = agent.register(memory, "memory")
+    agent.write(region[:5], agent.connect(agent.metadata()).region("memory")[5:]).wait()
+print(memory.decode(), plait.__file__)
+"""
+# Only the wheel is built in full.
+QUICK_BUILD = {"SKBUILD_CMAKE_BUILD_TYPE": "Debug", "CMAKE_ARGS": "-DPLAIT_KERNEL=OFF"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def outside_the_checkout(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("elsewhere"))
+        patch.delenv("PYTHONPATH", raising=False)
+        yield
+
+
+@pytest.fixture
+def children_import_the_same():
+    """Here they must not."""
+
+
+@pytest.fixture(scope="module")
+def distributions(source_dir, tmp_path_factory):
+    """The sdist, and the wheel that is made from it."""
+    directory = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", directory, source_dir)
+    return next(directory.glob("*.tar.gz")), next(directory.glob("*.whl"))
+
+
+def install(requirement, venv, **variables):
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    pip = [sys.executable, "-m", "pip", "--python", venv / "bin/python"]
+    run(*pip, "install", "--no-cache-dir", requirement, **variables)
+    return venv
+
+
+@pytest.fixture(scope="module")
+def wheel_venv(distributions, tmp_path_factory):
+    return install(distributions[1], tmp_path_factory.mktemp("venv"))
+
+
+def bench(venv, flags="", **variables):
+    command = shlex.split(f"bench --size 1MiB --requests 2 --json {flags}")
+    return json.loads(run(venv / "bin/plait", *command, **variables))
+
+
+def check(venv):
+    memory, path = run(venv / "bin/python", "-c", TRANSFER).split()
+    assert (memory, path.startswith(str(venv))) == ("wheelwheel", True)
+    assert bench(venv)["verified"]
+
+
+def test_the_wheel_works_with_nothing_else_installed(distributions, wheel_venv):
+    assert distributions[1].name.startswith(f"plait-{plait.__version__}-cp311-abi3-linux_")
+    check(wheel_venv)
+    assert list(wheel_venv.glob("lib/*/site-packages/plait/py.typed"))
+
+
+def test_the_same_wheel_moves_gpu_memory(wheel_venv, simulated_gpu_env):
+    assert bench(wheel_venv, "--mem cuda --piece 4KiB", **simulated_gpu_env)["verified"]
+
+
+def test_a_c_program_builds_against_the_wheel(wheel_venv, tmp_path):
+    prefix = run(wheel_venv / "bin/python", "-c", "import plait; print(*plait.__path__)").strip()
+    expected = f"installed {plait.__version__}\n"
+    (tmp_path / "program.c").write_text(PROGRAM)
+    flags = run("pkg-config", "--cflags", "--libs", f"{prefix}/lib/pkgconfig/plait.pc")
+    run("cc", tmp_path / "program.c", "-o", tmp_path / "program", *shlex.split(flags))
+    assert run(tmp_path / "program", LD_LIBRARY_PATH=f"{prefix}/lib") == expected
+    (tmp_path / "CMakeLists.txt").write_text(CMAKE_PROJECT.format(version=plait.__version__))
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", tmp_path / "build")
+    assert run(tmp_path / "build/program") == expected
+
+
+def test_the_sdist_installs(distributions, tmp_path):
+    check(install(distributions[0], tmp_path / "venv", **QUICK_BUILD))
+
+
+def test_a_git_repository_installs(distributions, tmp_path):
+    """A new repository, so that uncommitted changes are tested too."""
+    run("tar", "-xf", distributions[0], "-C", tmp_path)
+    (repository,) = tmp_path.iterdir()
+    (repository / "PKG-INFO").unlink()
+    identity = "-c user.name=test -c user.email=test@localhost"
+    for command in ("init", "add --all", f"{identity} commit -m all"):
+        run("git", "-C", repository, *command.split(), GIT_CONFIG_GLOBAL=os.devnull)
+    check(install(f"git+file://{repository}", tmp_path / "venv", **QUICK_BUILD))
