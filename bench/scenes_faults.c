@@ -36,10 +36,12 @@ void scene_timeline(bool write)
 static double stream_gbytes_per_s(const struct stage *stage)
 {
     double start = now_s();
-    double bytes = 0;
-    for (; now_s() - start < 1; bytes += (double)stage->size)
+    uint64_t bytes = 0;
+    while (now_s() - start < 1) {
         finish(stage_post(stage, stage->size));
-    return bytes / (now_s() - start) / 1e9;
+        bytes += stage->size;
+    }
+    return (double)bytes / (now_s() - start) / 1e9;
 }
 
 void scene_suspend(bool write)

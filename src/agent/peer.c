@@ -144,7 +144,7 @@ plait_status plait_peer_refresh(plait_peer *peer, int64_t timeout_ms)
 static plait_status make_peer(plait_agent *agent, plait_peer **peer, struct error *error)
 {
     if (fork_check(agent->fork_epoch, error))
-        return error->status;
+        return PLAIT_ERR_FORKED;
     *peer = calloc(1, sizeof **peer);
     if (!*peer)
         return fail_no_memory(error);

@@ -141,6 +141,16 @@ static plait_status add_alias(plait_grant *grant, plait_region *region, plait_ac
     return registry_add(&grant->agent->registry, alias, region, error);
 }
 
+static void revoke_and_free(plait_grant *grant)
+{
+    for (size_t i = 0; i < grant->count; i++) {
+        registry_remove(&grant->agent->registry, grant->aliases[i]);
+        region_release(grant->aliases[i]);
+    }
+    agent_release(grant->agent);
+    free(grant);
+}
+
 plait_status plait_grant_create(plait_region *const *regions, size_t count, plait_access access,
                                 plait_grant **grant)
 {
@@ -159,7 +169,7 @@ plait_status plait_grant_create(plait_region *const *regions, size_t count, plai
     ref_take(&made->agent->references);
     for (size_t i = 0; i < count; i++) {
         if (add_alias(made, regions[i], access, error)) {
-            plait_grant_revoke(made);
+            revoke_and_free(made);
             return error->status;
         }
     }
@@ -177,12 +187,6 @@ plait_status plait_grant_export(plait_grant *grant, void **bytes, size_t *size)
 
 void plait_grant_revoke(plait_grant *grant)
 {
-    if (!grant || grant->agent->fork_epoch != fork_epoch())
-        return;
-    for (size_t i = 0; i < grant->count; i++) {
-        registry_remove(&grant->agent->registry, grant->aliases[i]);
-        region_release(grant->aliases[i]);
-    }
-    agent_release(grant->agent);
-    free(grant);
+    if (grant && grant->agent->fork_epoch == fork_epoch())
+        revoke_and_free(grant);
 }

@@ -41,7 +41,8 @@ void gpu_leave(int saved_mode);
 plait_status gpus_find(struct gpus *gpus, int ordinal, struct gpu **gpu, struct error *error);
 plait_status gpus_add_staging(struct gpus *gpus, struct gpu *gpu, struct error *error);
 
-void *gpu_thread(void *gpu);
+/* Its argument is the GPU. */
+void *gpu_thread(void *argument);
 /* Under the GPU's lock. Work that is not urgent lets a nap run out. */
 void gpu_ring_locked(struct gpu *gpu, bool urgent);
 /* Ends the waits that are over; false if none was. GPU thread only. */

@@ -19,11 +19,11 @@ static plait_status find_stream_gpu(struct gpus *gpus, void *stream, struct gpu 
     if (cuda_load(error) ||
         cuda_check(error, cuda.stream_context(stream, &context), "find the stream's context") ||
         gpu_enter(context, &mode, error))
-        return error->status;
+        return PLAIT_ERR_DEVICE;
     cuda_result result = cuda.context_device(&ordinal);
     gpu_leave(mode);
     if (cuda_check(error, result, "find the stream's GPU"))
-        return error->status;
+        return PLAIT_ERR_DEVICE;
     return gpus_find(gpus, ordinal, gpu, error);
 }
 
