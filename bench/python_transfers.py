@@ -15,8 +15,9 @@ from statistics import median
 from typing import Any
 
 import numpy
-import plait
 from python_cases import MEDIAN_REQUEST_TOKENS, REQUESTS
+
+import plait
 
 REGIONS, BLOCKS, BLOCK_BYTES, BLOCK_TOKENS = 64, 1024, 32768, 16
 SMALL_BYTES, SMALL_WRITES = 4096, 10_000

@@ -13,9 +13,10 @@ from collections.abc import Callable
 from datetime import timedelta
 from statistics import median
 
-import plait
 import torch
 import torch.distributed as dist
+
+import plait
 
 HIDDEN, KV, MLP, VOCABULARY, LAYERS = 4096, 1024, 14336, 128256, 32
 ATTENTION = [(HIDDEN, HIDDEN), (KV, HIDDEN), (KV, HIDDEN), (HIDDEN, HIDDEN)]

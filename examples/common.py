@@ -4,9 +4,10 @@ import time
 from argparse import ArgumentParser
 from typing import Any
 
-import plait
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+import plait
 
 
 def parser_for_a_model(description: str | None) -> ArgumentParser:

@@ -6,10 +6,11 @@ python examples/disaggregated_inference.py decode
 
 from argparse import Namespace
 
-import plait
 import torch
 from common import encode, finish_gpu_work, load_model, parser_for_a_model, wait_for_region
 from transformers import AutoTokenizer, DynamicCache
+
+import plait
 
 
 def whole(regions: list[plait.Region]) -> plait.Pieces:

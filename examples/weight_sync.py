@@ -8,9 +8,10 @@ python examples/weight_sync.py trainer 127.0.0.1:8881 127.0.0.1:8882
 import hashlib
 from argparse import Namespace
 
-import plait
 import torch
 from common import encode, finish_gpu_work, load_model, parser_for_a_model, wait_for_region
+
+import plait
 
 Weights = dict[str, torch.Tensor]
 

@@ -8,9 +8,10 @@ import socket
 import sys
 import threading
 
-import plait
 import pytest
 from pairs import PATIENCE_S, alone
+
+import plait
 
 
 def test_bytes_move_both_ways_and_notifications_follow():

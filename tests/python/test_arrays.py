@@ -6,9 +6,10 @@ import mmap
 
 import dlpack_producer as dlpack
 import numpy as np
-import plait
 import pytest
 import torch
+
+import plait
 
 DATA = np.random.default_rng(1).bytes(4096)
 

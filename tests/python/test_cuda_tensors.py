@@ -2,10 +2,11 @@
 
 import os
 
-import plait
 import pytest
 import torch
 from pairs import Pair, run_alone
+
+import plait
 
 pytestmark = pytest.mark.gpu
 

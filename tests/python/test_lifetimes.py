@@ -10,9 +10,10 @@ import threading
 import weakref
 from pathlib import Path
 
-import plait
 import pytest
 from pairs import PATIENCE_S, Pair, alone, wait_until
+
+import plait
 from plait import _native
 
 

@@ -5,9 +5,10 @@ import os
 import threading
 
 import dlpack_producer as dlpack
-import plait
 import pytest
 from pairs import Pair, run_alone
+
+import plait
 
 SIZE = 1 << 20
 

@@ -8,9 +8,10 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import plait
 import pytest
 from pairs import PATIENCE_S
+
+import plait
 
 
 def start_read(pair, **options):
