@@ -83,9 +83,11 @@ def send_weights(options: Namespace, transport: str, rounds: int, env: dict[str,
     with TemporaryDirectory() as meeting:
         program = [sys.executable, f"{HERE}/python_weights.py", transport, str(rounds), meeting]
         with running([*program, "1"], env) as receiver:
-            result: Result = json.loads(output_of([*program, "0"], env))
+            lines = output_of([*program, "0"], env).splitlines()
             if receiver.wait(STEP_LIMIT_S):
                 raise RuntimeError(f"the receiver failed, over {transport}")
+    # NCCL logs to standard output too.
+    result: Result = json.loads(next(line for line in lines if line.startswith("{")))
     return result
 
 

@@ -1,5 +1,6 @@
 """PyTorch's tensors, streams, allocator and graphs, on a real GPU."""
 
+import gc
 import os
 
 import pytest
@@ -62,6 +63,7 @@ def test_a_transfer_waits_for_its_stream_and_the_post_does_not(pair, kind):
 
 
 def test_a_region_keeps_its_tensor_from_the_allocator(pair):
+    gc.collect()
     before = torch.cuda.memory_allocated()
     with pair.agent.register(torch.empty(1 << 20, dtype=torch.uint8, device="cuda")):
         assert torch.cuda.memory_allocated() >= before + (1 << 20)

@@ -22,17 +22,10 @@ print(memory.decode(), plait.__file__)
 QUICK_BUILD = {"SKBUILD_CMAKE_BUILD_TYPE": "Debug", "CMAKE_ARGS": "-DPLAIT_KERNEL=OFF"}
 
 
-@pytest.fixture(scope="module", autouse=True)
-def outside_the_checkout(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("elsewhere"))
-        patch.delenv("PYTHONPATH", raising=False)
-        yield
-
-
-@pytest.fixture
-def children_import_the_same():
-    """Here they must not."""
+@pytest.fixture(autouse=True)
+def children_import_the_same(monkeypatch):
+    """Here they must find only what was installed."""
+    monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
 @pytest.fixture(scope="module")
