@@ -183,7 +183,7 @@ static plait_status try_round(struct fetch_plan *plan, uint64_t turn_ns, struct 
 plait_status fetch_metadata(struct fetch_plan *plan, struct metadata **metadata, unsigned *route,
                             struct error *error)
 {
-    struct error cause = {PLAIT_OK};
+    struct error cause = {.status = PLAIT_OK};
     uint64_t pause_ns = FIRST_PAUSE_NS;
     for (uint64_t turn_ns = FIRST_TURN_NS;; turn_ns = min_u64(2 * turn_ns, plan->patience_ns)) {
         if (!try_round(plan, turn_ns, metadata, route, &cause))
