@@ -9,9 +9,15 @@ from pathlib import Path
 import fault_cases
 import gpu_cases
 import host_cases
+import python_cases
 from harness import ROOT, report
 
-SUITES = {"host": host_cases.CASES, "faults": fault_cases.CASES, "gpu": gpu_cases.CASES}
+SUITES = {
+    "host": host_cases.CASES,
+    "faults": fault_cases.CASES,
+    "gpu": gpu_cases.CASES,
+    "python": python_cases.CASES,
+}
 
 
 def main() -> None:
