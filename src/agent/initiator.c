@@ -3,8 +3,13 @@
 #include "agent/outbound.h"
 #include "agent/transfer.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+enum {
+    CHUNKS_STAGED_BY_POST = 2
+};
 
 void initiator_release(struct initiator *initiator)
 {
@@ -92,17 +97,19 @@ uint64_t initiator_lock(struct initiator *initiator)
     return clock_now_ns();
 }
 
-static void settle(struct initiator *initiator, bool may_send, uint64_t now_ns)
+static void settle(struct initiator *initiator, bool posting, uint64_t now_ns)
 {
-    struct aftermath after = {.may_send = may_send};
+    struct aftermath after = {.may_send = posting};
     list_init(&after.ended);
     list_init(&after.forgotten);
     list_init(&after.warnings);
     struct logger *logger = &initiator->agent->logger;
+    /* The first event of these chunks stages the rest. */
+    unsigned budget = posting ? CHUNKS_STAGED_BY_POST : UINT_MAX;
     for (bool staged = !initiator->timer_gone; staged;) {
         for (struct action action; link_next_action(&initiator->link, &action);)
             act(initiator, &action, &after, now_ns);
-        staged = initiator_stage(initiator, now_ns);
+        staged = initiator_stage(initiator, &budget, now_ns);
     }
     if (initiator->link.shut && list_empty(&initiator->link.transfers))
         pthread_cond_broadcast(&initiator->quiet);

@@ -43,7 +43,8 @@ void initiator_release(struct initiator *initiator);
 /* Every event for the link goes between these two. Locking returns the time. */
 uint64_t initiator_lock(struct initiator *initiator);
 void initiator_unlock(struct initiator *initiator, uint64_t now_ns);
-/* The same, but a quiet express channel sends on this thread, which saves waking its own. */
+/* The same after a post. A quiet express channel sends on this thread, which saves waking its own,
+ * and all but the start of the staging is left to others. */
 void initiator_unlock_and_send(struct initiator *initiator, uint64_t now_ns);
 
 plait_status initiator_describe_rail(struct initiator *initiator, size_t index,
@@ -52,8 +53,8 @@ plait_status initiator_describe_rail(struct initiator *initiator, size_t index,
 /* initiator_staging.c, under the lock. */
 void initiator_staging_start(struct initiator *initiator);
 void initiator_staging_stop(struct initiator *initiator);
-/* False if no chunk could be given a slot. */
-bool initiator_stage(struct initiator *initiator, uint64_t now_ns);
+/* Gives slots to at most `*budget` chunks, and counts them off; false if none got one. */
+bool initiator_stage(struct initiator *initiator, unsigned *budget, uint64_t now_ns);
 void chunk_dispose(struct chunk *chunk);
 
 #endif

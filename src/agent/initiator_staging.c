@@ -58,12 +58,13 @@ static void stage(struct initiator *initiator, plait_transfer *transfer, struct 
 }
 
 static bool stage_while_slots_last(struct initiator *initiator, enum operation op, bool express,
-                                   uint64_t now_ns)
+                                   unsigned *budget, uint64_t now_ns)
 {
     struct staging_account *account = &initiator->accounts[op][express];
     bool any = false;
-    for (struct transfer *next; (next = link_next_to_stage(&initiator->link, op, express));
-         any = true) {
+    for (struct transfer *next;
+         *budget && (next = link_next_to_stage(&initiator->link, op, express));
+         --*budget, any = true) {
         plait_transfer *transfer = container_of(next, plait_transfer, core);
         struct staging *pool = gpu_staging(transfer->gpu, op == OP_WRITE ? FROM_GPU : TO_GPU);
         struct slot slot;
@@ -76,13 +77,13 @@ static bool stage_while_slots_last(struct initiator *initiator, enum operation o
     return any;
 }
 
-bool initiator_stage(struct initiator *initiator, uint64_t now_ns)
+bool initiator_stage(struct initiator *initiator, unsigned *budget, uint64_t now_ns)
 {
     bool any = false;
-    for (unsigned op = 0; op < OP_COUNT; op++) {
-        any |= stage_while_slots_last(initiator, op, true, now_ns);
-        any |= stage_while_slots_last(initiator, op, false, now_ns);
-    }
+    for (unsigned op = 0; op < OP_COUNT; op++)
+        any |= stage_while_slots_last(initiator, op, true, budget, now_ns);
+    for (unsigned op = 0; op < OP_COUNT; op++)
+        any |= stage_while_slots_last(initiator, op, false, budget, now_ns);
     return any;
 }
 

@@ -8,13 +8,16 @@
 
 enum {
     MAX_BULK_FRAMES = 32,
+    WAKES_AT_ONCE = 2,
     UNMEASURED_CHUNKS = 2,
     MIN_SAMPLE_CHUNKS = 8
 };
 
 /* What keeps one connection busy when the peer is near and answers at once. With more, TCP's flow
  * control takes over and the receiving thread ends up doing the sending too. */
-enum { BASE_WINDOW_BYTES = 2 * MIB };
+enum {
+    BASE_WINDOW_BYTES = 2 * MIB
+};
 
 #define SAMPLE_NS (50 * MILLISECOND)
 /* A rail that was passed over this long gets a new chance to show its rate. */
@@ -250,6 +253,10 @@ void scheduler_wake(struct link *link, uint64_t now_ns)
         return;
     struct shares shares;
     share_out(link, next, &shares, now_ns);
+    /* Each wake costs the caller, who may be posting, a system call. Those woken wake more in turn,
+     * which a long transfer has the time for. */
+    if (next.transfer->size_class == CLASS_LONG)
+        hungry = (unsigned)min_u64(hungry, WAKES_AT_ONCE);
     unsigned wanted = count_waiting_chunks(link, hungry);
     list_for_each (channel, &link->channels, struct channel, member) {
         if (wanted && channel->hungry && may_take_bulk(link, channel, &shares, now_ns)) {
