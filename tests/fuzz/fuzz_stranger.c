@@ -106,7 +106,9 @@ static void visit(enum victim victim)
     fuzz_socket_pair(&door.fd, &our_end);
     say_everything(our_end);
     CHECK(!loop_add(&loop, &door.actor, run_door, -1, &error));
-    for (char reply[512]; read(our_end, reply, sizeof reply) > 0;)
+    /* The fuzzer's timer interrupts reads, and the door must not be reused while it is in the loop.
+     */
+    for (char reply[512]; TEMP_FAILURE_RETRY(read(our_end, reply, sizeof reply)) > 0;)
         continue;
     close(our_end);
     if (got_in && memcmp(input.at, FETCH_MAGIC, MAGIC_SIZE) == 0) {
