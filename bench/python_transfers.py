@@ -63,13 +63,14 @@ def requests(
         post_times.append(time.perf_counter() - start)
         transfer.wait()
         seconds += time.perf_counter() - start
+        del local, transfer  # or the next post would be charged with freeing them
     words = BLOCK_BYTES // 8
     first_words = numpy.array(source)[:, None] * words
     for number, region in enumerate(pool):
         found = region[to] if isinstance(region, numpy.ndarray) else region[to].cpu().numpy()
         if (found != number * BLOCKS * words + first_words + numpy.arange(words)).any():
             sys.exit(f"wrong bytes in region {number}")
-    rate = REQUESTS * local.nbytes / seconds / 1e9
+    rate = REQUESTS * REGIONS * count * BLOCK_BYTES / seconds / 1e9
     return {"gbytes_per_s": rate, "post_p50_us": median(post_times) * 1e6}
 
 

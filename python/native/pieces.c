@@ -63,22 +63,47 @@ static int64_t integer_at(const struct array *array, int64_t offset)
     }
 }
 
+/* Frees `indices` if it fails. */
+static uint32_t *set_index(uint32_t *indices, size_t position, long long index)
+{
+    indices[position] = (uint32_t)index;
+    if (index == indices[position])
+        return indices;
+    PyMem_Free(indices);
+    return PyErr_Occurred() ? NULL
+                            : raise_error(PLAIT_ERR_RANGE, "index %lld is out of range", index);
+}
+
+/* An item's __index__() may change the list, so each item is asked for anew. */
+static uint32_t *read_index_list(PyObject *list, size_t *count)
+{
+    *count = PyList_Size(list);
+    uint32_t *indices = allocate(*count, sizeof *indices);
+    for (size_t i = 0; indices && i < *count; i++) {
+        PyObject *item = PyList_GetItem(list, (Py_ssize_t)i);
+        Py_XINCREF(item);
+        int overflow = 0;
+        long long index = item ? PyLong_AsLongLongAndOverflow(item, &overflow) : -1;
+        if (overflow)
+            raise_error(PLAIT_ERR_RANGE, "an index does not fit in 63 bits");
+        Py_XDECREF(item);
+        indices = set_index(indices, i, index);
+    }
+    return indices;
+}
+
 static uint32_t *read_indices(PyObject *source, size_t *count)
 {
+    if (PyList_Check(source))
+        return read_index_list(source, count);
     struct array array;
     struct loan *loan = borrow_integers(source, 1, &array);
     if (!loan)
         return NULL;
     *count = array.item_count;
     uint32_t *indices = allocate(*count, sizeof *indices);
-    for (int64_t i = 0; indices && i < array.item_count; i++) {
-        long long index = integer_at(&array, i * array.stride_bytes[0]);
-        indices[i] = (uint32_t)index;
-        if (index != indices[i]) {
-            PyMem_Free(indices);
-            indices = raise_error(PLAIT_ERR_RANGE, "index %lld is out of range", index);
-        }
-    }
+    for (int64_t i = 0; indices && i < array.item_count; i++)
+        indices = set_index(indices, i, integer_at(&array, i * array.stride_bytes[0]));
     loan_end(loan);
     return indices;
 }

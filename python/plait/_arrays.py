@@ -2,7 +2,6 @@
 
 import sys
 from array import array
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -65,15 +64,11 @@ def forbid_resizing(source: Any) -> None:
             as_bytes.set_(source.untyped_storage()).numpy()
 
 
-def _pack(integers: Iterable[int]) -> memoryview:
-    try:
-        return memoryview(array("q", integers))
-    except OverflowError:
-        raise RangeError("an index, offset or length does not fit in 63 bits") from None
-
-
 def lend_indices(indices: Any) -> object:
-    return _pack(indices) if isinstance(indices, list | tuple | range) else lend(indices)
+    """The extension reads a list as it is."""
+    if type(indices) is list:
+        return indices
+    return list(indices) if isinstance(indices, (list, tuple, range)) else lend(indices)
 
 
 def lend_table(rows: Any) -> object:
@@ -83,4 +78,8 @@ def lend_table(rows: Any) -> object:
     widths = set(map(len, rows))
     if widths not in ({3}, {5}):
         raise InvalidError("rows are all (offset, length, region), or all add (stride, count)")
-    return _pack(chain.from_iterable(rows)).cast("B").cast("q", (len(rows), *widths))
+    try:
+        cells = array("q", chain.from_iterable(rows))
+    except OverflowError:
+        raise RangeError("an offset or a length does not fit in 63 bits") from None
+    return memoryview(cells).cast("B").cast("q", (len(rows), *widths))

@@ -184,11 +184,23 @@ def test_indices_come_in_any_integer_form(pair, region, indices):
         (np.array([True]), plait.InvalidError, "integers"),
         (np.array([1], ">i4"), plait.InvalidError, "byte order"),
         (np.zeros((2, 2), int), plait.InvalidError, "1-dimensional"),
+        ([1.0], TypeError, "float"),
         (None, TypeError, "NoneType"),
     ],
 )
 def test_bad_indices_name_the_cause(region, indices, error, cause):
     with pytest.raises(error, match=cause):
+        region.blocks(indices, 16)
+
+
+def test_a_list_of_indices_that_shrinks_as_it_is_read_is_refused(region):
+    class Shrinker:
+        def __index__(self):
+            indices.clear()
+            return 0
+
+    indices = [Shrinker(), 1, 2]
+    with pytest.raises(IndexError):
         region.blocks(indices, 16)
 
 
