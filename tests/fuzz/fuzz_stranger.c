@@ -5,6 +5,7 @@
 #include "control/visitor.h"
 #include "fuzz/harness.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 #define SECRET "secret"
