@@ -21,7 +21,9 @@ def test_the_settings_page_lists_the_librarys_settings(source_dir, build_dir):
 
 def test_the_guides_program_prints_what_the_guide_says(source_dir, build_dir, tmp_path):
     guide = (source_dir / "docs/c.md").read_text()
-    program, printed = re.search(r"```c\n(#include.*?)```.*?```text\n(.*?)```", guide, re.S).groups()
+    program, printed = re.search(
+        r"```c\n(#include.*?)```.*?```text\n(.*?)```", guide, re.S
+    ).groups()
     (tmp_path / "first.c").write_text(program)
     flags = ["-Wall", "-Werror", f"-I{source_dir}/include", f"-L{build_dir}/lib", "-lplait"]
     command = ["cc", "first.c", *flags, f"-Wl,-rpath,{build_dir}/lib"]
