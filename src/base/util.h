@@ -12,6 +12,7 @@
 
 #define KIB 1024U
 #define MIB (1024U * KIB)
+#define HUGE_PAGE_BYTES ((size_t)2 * MIB)
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {

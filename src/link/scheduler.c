@@ -8,7 +8,7 @@
 
 enum {
     MAX_BULK_FRAMES = 32,
-    WAKES_AT_ONCE = 2,
+    WAKES_AT_ONCE = 1,
     UNMEASURED_CHUNKS = 2,
     MIN_SAMPLE_CHUNKS = 8
 };

@@ -7,6 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define MAX_LIST_BYTES (1ULL << 62)
 
@@ -60,10 +61,18 @@ static plait_status finish(plait_status status, plait_pieces *made, plait_pieces
     return status;
 }
 
-/* Never NULL for want of entries. */
+/* Never NULL for want of entries. Faulting in a large table by small pages would cost several times
+ * as much as filling it. */
 static void *allocate(size_t count, size_t size)
 {
-    return malloc((count + 1) * size);
+    size_t bytes = (count + 1) * size;
+    if (bytes < HUGE_PAGE_BYTES)
+        return malloc(bytes);
+    bytes = divide_up(bytes, HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
+    void *table = aligned_alloc(HUGE_PAGE_BYTES, bytes);
+    if (table)
+        madvise(table, bytes, MADV_HUGEPAGE);
+    return table;
 }
 
 static plait_status add_place(plait_pieces *pieces, plait_region *region, uint64_t offset,

@@ -6,7 +6,7 @@ function(plait_wrap_flags result)
     set(${result} ${ARGN} PARENT_SCOPE)
 endfunction()
 
-plait_wrap_flags(allocators malloc calloc realloc strdup free tsearch pthread_create)
+plait_wrap_flags(allocators malloc aligned_alloc calloc realloc strdup free tsearch pthread_create)
 plait_add_cmocka_tests(allocation plait_internal ${allocators})
 
 if(NOT PLAIT_FUZZ)

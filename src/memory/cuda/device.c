@@ -8,10 +8,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum {
-    HUGE_PAGE_BYTES = 2 * MIB
-};
-
 plait_status gpu_enter(cuda_context context, int *saved_mode, struct error *error)
 {
     if (cuda_check(error, cuda.context_push(context), "use the GPU's context"))

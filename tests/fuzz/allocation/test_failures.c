@@ -38,6 +38,7 @@ static void *counted(void *block)
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
 #define WRAPPED(name) __typeof__(name) __real_##name, __wrap_##name
 WRAPPED(malloc);
+WRAPPED(aligned_alloc);
 WRAPPED(calloc);
 WRAPPED(realloc);
 WRAPPED(strdup);
@@ -48,6 +49,11 @@ WRAPPED(pthread_create);
 void *__wrap_malloc(size_t size)
 {
     return must_fail(FROM_PLAIT) ? NULL : counted(__real_malloc(size));
+}
+
+void *__wrap_aligned_alloc(size_t alignment, size_t size)
+{
+    return must_fail(FROM_PLAIT) ? NULL : counted(__real_aligned_alloc(alignment, size));
 }
 
 void *__wrap_calloc(size_t count, size_t size)
