@@ -7,7 +7,7 @@ import time
 from argparse import Namespace
 from itertools import pairwise
 
-from harness import OPS, Network, first_line, rails, report, report_rate, running
+from harness import OPS, Network, first_line, last_words, rails, report, report_rate, running
 
 RAIL = "1gbit"
 RAIL_GBYTES_PER_S = 0.125
@@ -28,7 +28,7 @@ def cut_and_mend(network: Network, op: str, rail: int) -> tuple[list[Sample], fl
         network.control("mend", str(rail), RAIL)
         mended = time.monotonic()
         time.sleep(5.5)
-        output, _ = scene.communicate(timeout=60)
+        output = last_words(scene)
         if scene.returncode:
             raise RuntimeError("a transfer failed")
     return json.loads(output[output.index("[") : output.rindex("]") + 1]), cut, mending, mended

@@ -48,6 +48,15 @@ def first_line(process: subprocess.Popen[str]) -> str:
     return line
 
 
+def last_words(process: subprocess.Popen[str]) -> str:
+    """Ends its input and reads the rest. communicate() would lose what first_line() read ahead."""
+    assert process.stdin and process.stdout
+    process.stdin.close()
+    output: str = process.stdout.read()
+    process.wait(STEP_LIMIT_S)
+    return output
+
+
 @dataclass
 class Network:
     """Loopback, or with a name the two hosts of tools/rails."""
