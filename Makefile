@@ -41,7 +41,7 @@ demo:
 	$(BUILD)/bin/plait demo
 
 test:
-	tools/setup build test torch
+	tools/setup build test torch peers
 	$(MAKE) check
 
 check: check-c
@@ -53,7 +53,7 @@ check-c: all
 asan: sanitizers = address,undefined
 tsan: sanitizers = thread
 asan tsan:
-	tools/setup build test
+	tools/setup build test peers
 	UBSAN_OPTIONS=print_stacktrace=1:$$UBSAN_OPTIONS $(MAKE) check-c BUILD=$(BUILD)-$@ \
 	    CMAKE_FLAGS="$(CMAKE_FLAGS) -DPLAIT_SANITIZE=$(sanitizers)" launcher="$(fixed_addresses)"
 
