@@ -24,6 +24,12 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/tools/plait/CMakeLists.txt)
     add_custom_target(programs DEPENDS ${program_targets})
 endif()
 
+foreach(directory examples plugins/nixl plugins/nccl)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${directory}/CMakeLists.txt)
+        add_subdirectory(${directory})
+    endif()
+endforeach()
+
 # An ordinary interpreter cannot load a sanitized library.
 if(PLAIT_PYTHON AND NOT PLAIT_SANITIZE)
     add_subdirectory(python)

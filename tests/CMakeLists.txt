@@ -46,7 +46,7 @@ function(plait_add_cmocka_tests directory)
     endforeach()
 endfunction()
 
-foreach(directory simgpu sim fuzz)
+foreach(directory simgpu sim fuzz ncclnet ucx control plugins)
     if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${directory}/CMakeLists.txt)
         add_subdirectory(${directory})
     endif()

@@ -36,6 +36,7 @@ extern "C" {
 #define PLAIT_MAX_NAME 255                /* bytes in the name of an agent or a region */
 #define PLAIT_MAX_NOTIFICATION (1U << 20) /* bytes in one notification */
 #define PLAIT_MAX_RAILS 32                /* rails to one peer */
+#define PLAIT_ADDRESS_SIZE 128            /* bytes in the address of a stream */
 
 typedef struct plait_agent plait_agent;
 typedef struct plait_peer plait_peer;
@@ -43,6 +44,7 @@ typedef struct plait_region plait_region;
 typedef struct plait_grant plait_grant;
 typedef struct plait_pieces plait_pieces;
 typedef struct plait_transfer plait_transfer;
+typedef struct plait_stream plait_stream;
 
 /* ---- Status ---- */
 
@@ -158,6 +160,9 @@ typedef struct plait_region_options {
     const char *name; /* optional; unique among the agent's regions */
     plait_memory memory;
     plait_access access;
+    /* Lets the backend ucx use the region, on either side of a transfer. UCX checks neither rights
+     * nor bounds for the owner, and cannot take a key back. */
+    bool ucx;
 } plait_region_options;
 
 typedef struct plait_region_info {
@@ -310,6 +315,9 @@ typedef struct plait_transfer_options {
      * default stream. */
     bool after_stream;
     void *stream;
+    /* Forces "tcp", "nccl-net" or "ucx". Default: the first in the setting `backends` that the peer
+     * and both lists have. */
+    const char *backend;
 } plait_transfer_options;
 
 /* Posting never waits for the network or the GPU. The two lists need equal totals, not equal
@@ -348,7 +356,7 @@ enum {
 
 typedef struct plait_transfer_info {
     size_t struct_size;
-    const char *backend; /* "tcp" */
+    const char *backend; /* "tcp", "nccl-net" or "ucx" */
     uint64_t bytes;
     uint64_t placed_bytes;
     uint64_t duration_ns; /* from the post to the end, or to now */
@@ -359,6 +367,39 @@ typedef struct plait_transfer_info {
 } plait_transfer_info;
 
 PLAIT_API plait_status plait_transfer_describe(plait_transfer *transfer, plait_transfer_info *info);
+
+/* ---- Streams ----
+ *
+ * A stream carries messages in host memory one way, and they meet receives in the order posted.
+ * Streams between two agents share a link, so large messages use every rail and outlive the loss
+ * of any but the last. No call here waits for the network.
+ *
+ * Sends and receives are transfers, and may end in any order. One that fails or is cancelled breaks
+ * the stream: those that have not ended fail too, as do later ones. */
+
+/* Makes the receiving end, and the address with which one sender can connect to it. Whoever holds
+ * the address may connect to the agent. */
+PLAIT_API plait_status plait_stream_listen(plait_agent *agent, uint8_t address[PLAIT_ADDRESS_SIZE],
+                                           plait_stream **stream);
+/* Makes the sending end. */
+PLAIT_API plait_status plait_stream_connect(plait_agent *agent,
+                                            const uint8_t address[PLAIT_ADDRESS_SIZE],
+                                            plait_stream **stream);
+/* PLAIT_PENDING until the ends have met, then PLAIT_OK, or why the stream broke. Messages and
+ * receives may be posted before they meet. */
+PLAIT_API plait_status plait_stream_status(plait_stream *stream);
+/* Cancels what has not ended, waits until that has let go of its memory, and frees the handle.
+ * Messages whose sends have succeeded can still be received. */
+PLAIT_API void plait_stream_close(plait_stream *stream);
+
+/* It succeeds once the receiving agent has the message, which may be before its receive is posted.
+ * The size may be 0. */
+PLAIT_API plait_status plait_send(plait_stream *stream, const void *message, size_t size,
+                                  plait_transfer **transfer);
+/* Takes the next message, whose size is then `bytes` in plait_transfer_describe(). A larger one
+ * than `capacity` fails with PLAIT_ERR_RANGE. */
+PLAIT_API plait_status plait_receive(plait_stream *stream, void *buffer, size_t capacity,
+                                     plait_transfer **transfer);
 
 /* ---- Notifications ---- */
 

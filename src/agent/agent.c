@@ -1,4 +1,4 @@
-/* An agent's start and end, and its metadata. */
+/* An agent's start and end. */
 #include "agent/agent.h"
 
 #include "agent/inbound.h"
@@ -42,46 +42,6 @@ void agent_release(plait_agent *agent)
     free(agent->loops);
     explicit_bzero(agent, sizeof *agent);
     free(agent);
-}
-
-static plait_status begin_metadata(const plait_agent *agent, size_t room, struct metadata *metadata,
-                                   struct error *error)
-{
-    *metadata = (struct metadata){.identity = agent->identity, .endpoints = agent->endpoints};
-    memcpy(metadata->name, agent->name, sizeof metadata->name);
-    metadata->regions = calloc(room + 1, sizeof *metadata->regions);
-    return metadata->regions ? PLAIT_OK : fail_no_memory(error);
-}
-
-plait_status agent_export(const plait_agent *agent, plait_region *const *regions, size_t count,
-                          void **bytes, size_t *size, struct error *error)
-{
-    struct metadata metadata;
-    if (begin_metadata(agent, count, &metadata, error))
-        return error->status;
-    for (; metadata.region_count < count; metadata.region_count++)
-        metadata.regions[metadata.region_count] = regions[metadata.region_count]->facts;
-    plait_status status = metadata_encode(&metadata, bytes, size, error);
-    free(metadata.regions);
-    return status;
-}
-
-static plait_status describe(void *context, void **bytes, size_t *size, struct error *error)
-{
-    plait_agent *agent = context;
-    struct metadata metadata;
-    pthread_rwlock_rdlock(&agent->registry.lock);
-    plait_status status = begin_metadata(agent, agent->registry.count, &metadata, error);
-    if (!status) {
-        metadata.has_contact = true;
-        list_for_each (region, &agent->registry.regions, plait_region, registered)
-            if (region->facts.access != PLAIT_ACCESS_NONE)
-                metadata.regions[metadata.region_count++] = region->facts;
-        status = metadata_encode(&metadata, bytes, size, error);
-    }
-    pthread_rwlock_unlock(&agent->registry.lock);
-    free(metadata.regions);
-    return status;
 }
 
 static plait_status take_name(plait_agent *agent, const char *name, struct error *error)
@@ -164,7 +124,7 @@ static plait_status start(plait_agent *agent, const plait_agent_options *options
                                      .timeout_ns = settings->connect_timeout_ns,
                                      .logger = &agent->logger,
                                      .context = agent,
-                                     .describe = describe,
+                                     .describe = agent_describe,
                                      .admit = inbound_start};
     return listener_start(&agent->listener, &config, &agent->loops[0], error);
 }
@@ -218,19 +178,6 @@ const char *plait_agent_name(const plait_agent *agent)
 uint16_t plait_agent_port(const plait_agent *agent)
 {
     return agent ? agent->listener.port.address.port : 0;
-}
-
-plait_status plait_agent_metadata(plait_agent *agent, void **bytes, size_t *size)
-{
-    REQUIRE(agent && bytes && size);
-    if (fork_check(agent->fork_epoch, last_error()))
-        return last_error()->status;
-    return describe(agent, bytes, size, last_error());
-}
-
-void plait_free(void *bytes)
-{
-    free(bytes);
 }
 
 plait_status plait_notification_take(plait_agent *agent, int64_t timeout_ms,

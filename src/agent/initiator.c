@@ -1,7 +1,7 @@
 #include "agent/initiator.h"
 
+#include "agent/link_transfer.h"
 #include "agent/outbound.h"
-#include "agent/transfer.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -75,7 +75,7 @@ static void act(struct initiator *initiator, const struct action *action, struct
         chunk_dispose(action->chunk);
         break;
     case ACTION_END:
-        transfer_end_locked(container_of(action->transfer, plait_transfer, core), now_ns);
+        transfer_end(&container_of(action->transfer, struct link_transfer, core)->handle, now_ns);
         list_append(&after->ended, &action->transfer->member);
         break;
     case ACTION_FORGET:
@@ -120,13 +120,15 @@ static void settle(struct initiator *initiator, bool posting, uint64_t now_ns)
 
     if (after.sender)
         outbound_help(after.sender, false);
-    for (plait_transfer *ended; (ended = list_pop(&after.ended, plait_transfer, core.member));)
-        transfer_announce(ended);
+    for (struct link_transfer *ended;
+         (ended = list_pop(&after.ended, struct link_transfer, core.member));)
+        transfer_announce(&ended->handle);
     for (struct warning *warning; (warning = list_pop(&after.warnings, struct warning, queued));
          free(warning))
         log_line(logger, PLAIT_LOG_WARN, "%s", warning->text);
-    for (plait_transfer *done; (done = list_pop(&after.forgotten, plait_transfer, core.queued));)
-        plait_transfer_release(done);
+    for (struct link_transfer *done;
+         (done = list_pop(&after.forgotten, struct link_transfer, core.queued));)
+        plait_transfer_release(&done->handle);
 }
 
 void initiator_unlock(struct initiator *initiator, uint64_t now_ns)

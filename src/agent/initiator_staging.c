@@ -1,5 +1,5 @@
 /* Finds slots for a link's chunks in GPU memory, as far ahead of its channels as they last. */
-#include "agent/transfer.h"
+#include "agent/link_transfer.h"
 
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@ _Static_assert((int)MAX_CHUNK_BYTES == (int)SLOT_BYTES, "a chunk fills a slot");
 static void copy_done(struct copy_job *job)
 {
     struct chunk *chunk = container_of(job, struct staged_chunk, job)->chunk;
-    plait_transfer *transfer = transfer_of(chunk);
+    struct link_transfer *transfer = transfer_of(chunk);
     struct initiator *initiator = transfer->initiator;
     transfer_note_paths(transfer, job->path, 0);
     uint64_t now_ns = initiator_lock(initiator);
@@ -28,7 +28,7 @@ void chunk_dispose(struct chunk *chunk)
 }
 
 /* Gives the transfer's next chunk the slot, and starts a WRITE's copy into it. */
-static void stage(struct initiator *initiator, plait_transfer *transfer, struct slot *slot,
+static void stage(struct initiator *initiator, struct link_transfer *transfer, struct slot *slot,
                   uint64_t now_ns)
 {
     struct staged_chunk *staged = malloc(sizeof *staged);
@@ -65,7 +65,7 @@ static bool stage_while_slots_last(struct initiator *initiator, enum operation o
     for (struct transfer *next;
          *budget && (next = link_next_to_stage(&initiator->link, op, express));
          --*budget, any = true) {
-        plait_transfer *transfer = container_of(next, plait_transfer, core);
+        struct link_transfer *transfer = container_of(next, struct link_transfer, core);
         struct staging *pool = gpu_staging(transfer->gpu, op == OP_WRITE ? FROM_GPU : TO_GPU);
         struct slot slot;
         /* A link that holds slots comes back here whenever it frees one. */

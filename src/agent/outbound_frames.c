@@ -1,7 +1,7 @@
 /* Turns the link's chunks into requests, and the answers into its events. */
 #include "agent/outbound.h"
 
-#include "agent/transfer.h"
+#include "agent/link_transfer.h"
 
 #include <inttypes.h>
 
@@ -21,7 +21,7 @@ static plait_status fail_spoiled(struct error *error)
 /* Where the chunk's bytes are, or go, on this side of the socket. */
 static plait_status lay_out(struct layout *layout, struct chunk *chunk, struct error *error)
 {
-    plait_transfer *transfer = transfer_of(chunk);
+    struct link_transfer *transfer = transfer_of(chunk);
     struct staged_chunk *staged = chunk->staging;
     if (staged)
         return layout_add_buffer(layout, slot_bytes(&staged->job.slot), chunk->bytes, error);

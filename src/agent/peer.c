@@ -3,13 +3,8 @@
 
 #include "base/fork.h"
 #include "base/options.h"
-#include "control/fetch.h"
 
 #include <stdlib.h>
-
-enum {
-    MAX_ADDRESSES_PER_NAME = 8
-};
 
 plait_status peer_lock_valid(plait_peer *peer, struct error *error)
 {
@@ -77,9 +72,8 @@ static plait_status adopt_locked(plait_peer *peer, const struct metadata *metada
     return PLAIT_OK;
 }
 
-/* Takes `metadata`. */
-static plait_status adopt(plait_peer *peer, struct metadata *metadata,
-                          const struct address *dialled, struct error *error)
+plait_status peer_adopt(plait_peer *peer, struct metadata *metadata, const struct address *dialled,
+                        struct error *error)
 {
     struct metadata *unwanted = metadata;
     struct initiator *replaced = NULL;
@@ -105,43 +99,10 @@ plait_status plait_peer_update(plait_peer *peer, const void *bytes, size_t size)
     struct metadata *metadata = NULL;
     if (metadata_decode(bytes, size, &metadata, last_error()))
         return last_error()->status;
-    return adopt(peer, metadata, NULL, last_error());
+    return peer_adopt(peer, metadata, NULL, last_error());
 }
 
-static plait_status plan_by_token(plait_peer *peer, struct fetch_plan *plan, struct id *token,
-                                  struct error *error)
-{
-    pthread_mutex_lock(&peer->lock);
-    *token = peer->metadata->identity.token;
-    plait_status status =
-        routes_plan(&plan->routes, &peer->agent->host, &peer->metadata->endpoints, NULL, error);
-    pthread_mutex_unlock(&peer->lock);
-    plan->key = (struct fetch_key){FETCH_KEY_TOKEN, token, sizeof *token};
-    return status;
-}
-
-plait_status plait_peer_refresh(plait_peer *peer, int64_t timeout_ms)
-{
-    REQUIRE(peer);
-    REQUIRE(timeout_ms != 0);
-    struct error *error = last_error();
-    const struct settings *settings = &peer->agent->settings;
-    struct fetch_plan plan = {.address = peer->address,
-                              .key = {*settings->secret ? FETCH_KEY_SECRET : FETCH_KEY_NONE,
-                                      settings->secret, strlen(settings->secret)},
-                              .deadline_ns = deadline_after_ms(clock_now_ns(), timeout_ms),
-                              .patience_ns = settings->connect_timeout_ns};
-    struct id token;
-    struct metadata *metadata = NULL;
-    unsigned route = 0;
-    if (fork_check(peer->agent->fork_epoch, error) ||
-        (!peer->address && plan_by_token(peer, &plan, &token, error)) ||
-        fetch_metadata(&plan, &metadata, &route, error))
-        return error->status;
-    return adopt(peer, metadata, peer->address ? &plan.routes.at[route].remote : NULL, error);
-}
-
-static plait_status make_peer(plait_agent *agent, plait_peer **peer, struct error *error)
+plait_status peer_new(plait_agent *agent, plait_peer **peer, struct error *error)
 {
     if (fork_check(agent->fork_epoch, error))
         return PLAIT_ERR_FORKED;
@@ -155,7 +116,7 @@ static plait_status make_peer(plait_agent *agent, plait_peer **peer, struct erro
     return PLAIT_OK;
 }
 
-static plait_status keep_or_close(plait_status status, plait_peer *made, plait_peer **peer)
+plait_status peer_keep_or_close(plait_status status, plait_peer *made, plait_peer **peer)
 {
     if (status)
         plait_peer_close(made);
@@ -164,28 +125,14 @@ static plait_status keep_or_close(plait_status status, plait_peer *made, plait_p
     return status;
 }
 
-plait_status plait_connect(plait_agent *agent, const char *address, int64_t timeout_ms,
-                           plait_peer **peer)
-{
-    REQUIRE(agent && address && peer);
-    REQUIRE(timeout_ms != 0);
-    plait_peer *made = NULL;
-    if (make_peer(agent, &made, last_error()))
-        return last_error()->status;
-    made->address = strdup(address);
-    return keep_or_close(made->address ? plait_peer_refresh(made, timeout_ms)
-                                       : fail_no_memory(last_error()),
-                         made, peer);
-}
-
 plait_status plait_connect_metadata(plait_agent *agent, const void *bytes, size_t size,
                                     plait_peer **peer)
 {
     REQUIRE(agent && bytes && peer);
     plait_peer *made = NULL;
-    if (make_peer(agent, &made, last_error()))
+    if (peer_new(agent, &made, last_error()))
         return last_error()->status;
-    return keep_or_close(plait_peer_update(made, bytes, size), made, peer);
+    return peer_keep_or_close(plait_peer_update(made, bytes, size), made, peer);
 }
 
 static void drop_link(plait_peer *peer, plait_status status, const char *reason)

@@ -1,35 +1,39 @@
+/* A transfer's handle, whatever moves its bytes. */
 #ifndef PLAIT_AGENT_TRANSFER_H
 #define PLAIT_AGENT_TRANSFER_H
 
-#include "agent/initiator.h"
+#include "base/error.h"
+#include "base/util.h"
 
-/* The user, the link and a stream wait each hold a reference. */
-struct plait_transfer {
-    atomic_size_t references;
-    struct initiator *initiator;
-    plait_pieces *local, *remote; /* NULL for a notification alone */
-    struct gpu *gpu;              /* of the local pieces */
-    uint64_t posted_ns;
-    atomic_uint state;
-    atomic_uint local_path, remote_path;
-
-    /* Under the initiator's lock. */
-    struct transfer core;
-    uint64_t ended_ns;
-    int fd;
-    bool has_sleeper;
-
-    uint8_t message[];
+struct transfer_kind {
+    /* Optional. Does on the waiting thread what would otherwise wait for another to wake. It is
+     * called once with a timeout of 0 too, and may then not `linger`. */
+    void (*hasten)(plait_transfer *transfer, bool linger);
+    void (*cancel)(plait_transfer *transfer);
+    /* Of one that has ended. */
+    plait_status (*outcome)(const plait_transfer *transfer, struct error *error);
+    /* All but the duration. */
+    void (*describe)(plait_transfer *transfer, plait_transfer_info *info);
+    void (*destroy)(plait_transfer *transfer);
 };
 
-static inline plait_transfer *transfer_of(const struct chunk *chunk)
-{
-    return container_of(chunk->transfer, plait_transfer, core);
-}
+/* The first member of each kind's own struct. */
+struct plait_transfer {
+    atomic_size_t references;
+    const struct transfer_kind *kind;
+    unsigned fork_epoch;
+    uint64_t posted_ns, ended_ns;
+    atomic_uint state;
+    atomic_int fd;
+    bool has_sleeper;
+};
 
-void transfer_note_paths(plait_transfer *transfer, unsigned local, unsigned remote);
-/* The two halves of ACTION_END: under the initiator's lock, then without it. */
-void transfer_end_locked(plait_transfer *transfer, uint64_t now_ns);
+/* With one reference. */
+void transfer_init(plait_transfer *transfer, const struct transfer_kind *kind);
+bool transfer_has_ended(const plait_transfer *transfer);
+/* Ending has two halves, so that a waiter is not woken under the lock that the first may need. The
+ * outcome must be in place before it, and the second must follow. */
+void transfer_end(plait_transfer *transfer, uint64_t now_ns);
 void transfer_announce(plait_transfer *transfer);
 
 #endif

@@ -29,6 +29,10 @@ struct definition {
 #define FIELD(name) .offset = offsetof(struct settings, name)
 
 static const struct definition definitions[] = {
+    {{"backends", "tcp", "tcp or nccl-net, and ucx, in order of preference"},
+     FIELD(backend_names),
+     TEXT},
+    {{"plugin", "", "The NCCL net plugin that the backend nccl-net loads"}, FIELD(plugin), TEXT},
     {{"rails", "",
       "The NICs to use, by name or pattern: eth1, eth2 or ens*; by default all real ones"},
      FIELD(rails),
@@ -187,6 +191,48 @@ static plait_status override(struct settings *settings, const char *pair, struct
     return fail(error, PLAIT_ERR_INVALID, "there is no setting \"%s\"", name);
 }
 
+const char *backend_name(enum backend backend)
+{
+    static const char *const names[] = {"tcp", "nccl-net", "ucx"};
+    return names[backend];
+}
+
+bool backend_find(const char *name, enum backend *backend)
+{
+    for (*backend = 0; *backend < BACKEND_COUNT; ++*backend)
+        if (strcasecmp(name, backend_name(*backend)) == 0)
+            return true;
+    return false;
+}
+
+bool settings_offer(const struct settings *settings, enum backend backend)
+{
+    for (unsigned i = 0; i < settings->backend_count; i++)
+        if (settings->backends[i] == backend)
+            return true;
+    return false;
+}
+
+static plait_status list_backends(struct settings *settings, struct error *error)
+{
+    char name[SETTING_TEXT_SIZE];
+    settings->backend_count = 0;
+    for (const char *rest = settings->backend_names; next_item(&rest, name, sizeof name);) {
+        enum backend backend = BACKEND_TCP;
+        if (!backend_find(name, &backend))
+            return fail(error, PLAIT_ERR_INVALID,
+                        "setting backends: \"%.64s\" is not one of tcp, nccl-net, ucx", name);
+        if (!settings_offer(settings, backend))
+            settings->backends[settings->backend_count++] = backend;
+    }
+    bool plugged = settings_offer(settings, BACKEND_NCCL_NET);
+    if (!settings->backend_count || (plugged && settings_offer(settings, BACKEND_TCP)))
+        return fail(error, PLAIT_ERR_INVALID,
+                    "setting backends: name tcp or nccl-net, with or without ucx, or ucx alone");
+    settings->link_backend = plugged ? BACKEND_NCCL_NET : BACKEND_TCP;
+    return PLAIT_OK;
+}
+
 plait_status settings_load(struct settings *settings, const char *const *overrides,
                            struct error *error)
 {
@@ -196,5 +242,5 @@ plait_status settings_load(struct settings *settings, const char *const *overrid
     for (; overrides && *overrides; overrides++)
         if (override(settings, *overrides, error))
             return error->status;
-    return PLAIT_OK;
+    return list_backends(settings, error);
 }

@@ -9,8 +9,21 @@ enum {
     MAX_WORKERS = 64
 };
 
+enum backend {
+    BACKEND_TCP,
+    BACKEND_NCCL_NET,
+    BACKEND_UCX,
+    BACKEND_COUNT
+};
+
+const char *backend_name(enum backend backend);
+/* False if no backend has that name. */
+bool backend_find(const char *name, enum backend *backend);
+
 /* The table in settings.c says what each means. Zero stands for "auto" or "never". */
 struct settings {
+    char backend_names[SETTING_TEXT_SIZE];
+    char plugin[SETTING_TEXT_SIZE];
     char rails[SETTING_TEXT_SIZE];
     char bind[SETTING_TEXT_SIZE];
     char advertise[SETTING_TEXT_SIZE];
@@ -26,10 +39,17 @@ struct settings {
     uint64_t peer_timeout_ns;
     uint64_t idle_timeout_ns;
     uint64_t log_level;
+
+    /* From `backend_names`. */
+    enum backend backends[BACKEND_COUNT]; /* most preferred first */
+    unsigned backend_count;
+    enum backend link_backend; /* what carries a link's payload */
 };
 
 /* The defaults, then the environment, then `overrides` ("name=value", ended by NULL; optional). */
 plait_status settings_load(struct settings *settings, const char *const *overrides,
                            struct error *error);
+
+bool settings_offer(const struct settings *settings, enum backend backend);
 
 #endif

@@ -1,0 +1,60 @@
+/* What an agent tells others about itself. */
+#include "agent/agent.h"
+
+#include "base/fork.h"
+#include "base/options.h"
+
+#include <stdlib.h>
+
+static plait_status begin_metadata(const plait_agent *agent, size_t room, struct metadata *metadata,
+                                   struct error *error)
+{
+    *metadata = (struct metadata){.identity = agent->identity, .endpoints = agent->endpoints};
+    memcpy(metadata->name, agent->name, sizeof metadata->name);
+    metadata->regions = calloc(room + 1, sizeof *metadata->regions);
+    return metadata->regions ? PLAIT_OK : fail_no_memory(error);
+}
+
+plait_status agent_export(const plait_agent *agent, plait_region *const *regions, size_t count,
+                          void **bytes, size_t *size, struct error *error)
+{
+    struct metadata metadata;
+    if (begin_metadata(agent, count, &metadata, error))
+        return error->status;
+    for (; metadata.region_count < count; metadata.region_count++)
+        metadata.regions[metadata.region_count] = regions[metadata.region_count]->facts;
+    plait_status status = metadata_encode(&metadata, bytes, size, error);
+    free(metadata.regions);
+    return status;
+}
+
+plait_status agent_describe(void *context, void **bytes, size_t *size, struct error *error)
+{
+    plait_agent *agent = context;
+    struct metadata metadata;
+    pthread_rwlock_rdlock(&agent->registry.lock);
+    plait_status status = begin_metadata(agent, agent->registry.count, &metadata, error);
+    if (!status) {
+        metadata.has_contact = true;
+        list_for_each (region, &agent->registry.regions, plait_region, registered)
+            if (region->facts.access != PLAIT_ACCESS_NONE)
+                metadata.regions[metadata.region_count++] = region->facts;
+        status = metadata_encode(&metadata, bytes, size, error);
+    }
+    pthread_rwlock_unlock(&agent->registry.lock);
+    free(metadata.regions);
+    return status;
+}
+
+plait_status plait_agent_metadata(plait_agent *agent, void **bytes, size_t *size)
+{
+    REQUIRE(agent && bytes && size);
+    if (fork_check(agent->fork_epoch, last_error()))
+        return last_error()->status;
+    return agent_describe(agent, bytes, size, last_error());
+}
+
+void plait_free(void *bytes)
+{
+    free(bytes);
+}

@@ -1,0 +1,36 @@
+/* A transfer that travels on a link. */
+#ifndef PLAIT_AGENT_LINK_TRANSFER_H
+#define PLAIT_AGENT_LINK_TRANSFER_H
+
+#include "agent/initiator.h"
+#include "agent/transfer.h"
+
+/* What the user asked for, already checked. */
+struct posting {
+    enum operation op;
+    plait_pieces *local, *remote; /* NULL for a notification alone */
+    plait_transfer_options options;
+};
+
+/* The user, the link and a stream wait each hold a reference. */
+struct link_transfer {
+    plait_transfer handle;
+    struct initiator *initiator;
+    plait_pieces *local, *remote;
+    struct gpu *gpu; /* of the local pieces */
+    atomic_uint local_path, remote_path;
+    struct transfer core; /* under the initiator's lock */
+    uint8_t message[];
+};
+
+static inline struct link_transfer *transfer_of(const struct chunk *chunk)
+{
+    return container_of(chunk->transfer, struct link_transfer, core);
+}
+
+/* Takes the reference to `initiator`. Between agent_enter() and agent_leave(). */
+plait_status link_transfer_post(struct initiator *initiator, const struct posting *posting,
+                                plait_transfer **handle, struct error *error);
+void transfer_note_paths(struct link_transfer *transfer, unsigned local, unsigned remote);
+
+#endif
