@@ -24,7 +24,7 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/tools/plait/CMakeLists.txt)
     add_custom_target(programs DEPENDS ${program_targets})
 endif()
 
-foreach(directory examples plugins/nixl plugins/nccl)
+foreach(directory modules/etcd examples plugins/nixl plugins/nccl)
     if(EXISTS ${PROJECT_SOURCE_DIR}/${directory}/CMakeLists.txt)
         add_subdirectory(${directory})
     endif()

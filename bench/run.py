@@ -4,20 +4,12 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 from pathlib import Path
 
-import fault_cases
-import gpu_cases
-import host_cases
-import python_cases
 from harness import ROOT, report
 
-SUITES = {
-    "host": host_cases.CASES,
-    "faults": fault_cases.CASES,
-    "gpu": gpu_cases.CASES,
-    "python": python_cases.CASES,
-}
+SUITES = sorted(path.stem.removesuffix("_cases") for path in ROOT.glob("bench/*_cases.py"))
 
 
 def main() -> None:
@@ -33,7 +25,8 @@ def main() -> None:
     )
     options = parser.parse_args()
     options.build = options.build.resolve()
-    cases = {case.__name__: case for case in SUITES[options.suite]}
+    suite = importlib.import_module(f"{options.suite}_cases")
+    cases = {case.__name__: case for case in suite.CASES}
     unknown = [name for name in options.cases if name not in cases]
     if unknown:
         parser.error(f"no case {unknown[0]}; the suite has {', '.join(cases)}")

@@ -46,11 +46,9 @@ function(plait_add_cmocka_tests directory)
     endforeach()
 endfunction()
 
-foreach(directory simgpu sim fuzz ncclnet ucx control plugins)
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${directory}/CMakeLists.txt)
-        add_subdirectory(${directory})
-    endif()
-endforeach()
+add_subdirectory(simgpu)
+add_subdirectory(sim)
+add_subdirectory(fuzz)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 if(support_sources AND TARGET cmocka)
@@ -63,6 +61,12 @@ endif()
 plait_add_cmocka_tests(unit plait_internal)
 plait_add_cmocka_tests(api ${support} plait)
 plait_add_cmocka_tests(simgpu)
+
+foreach(directory ncclnet ucx control plugins/nixl plugins/nccl)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${directory}/CMakeLists.txt)
+        add_subdirectory(${directory})
+    endif()
+endforeach()
 
 # Programs that the pytest suite starts.
 file(GLOB program_sources CONFIGURE_DEPENDS programs/*.c)
