@@ -2,6 +2,7 @@
 
 #include "base/parse.h"
 #include "base/util.h"
+#include "topology/sysfs.h"
 
 #include <errno.h>
 #include <fnmatch.h>
@@ -102,11 +103,8 @@ static uint8_t count_prefix_bits(const struct sockaddr *netmask)
 static plait_status identify(struct id *id, struct error *error)
 {
     char boot[64] = "";
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    if (!file || !fgets(boot, sizeof boot, file))
+    if (!read_first_line("/proc/sys/kernel/random/boot_id", boot, sizeof boot))
         gethostname(boot, sizeof boot - 1);
-    if (file)
-        fclose(file);
     struct stat namespace = {0};
     stat("/proc/thread-self/ns/net", &namespace);
 
