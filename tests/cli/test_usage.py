@@ -56,8 +56,6 @@ def test_the_manual_has_every_flag_and_field(plait, source_dir, make_trace):
         ("bench --requests 99999999999999999999", "whole number"),
         ("bench --channels 1,65", "from 1 to 64"),
         ("bench --in-flight -1", "from 1 to 256"),
-        ("bench --backend ucx", "not in this build"),
-        ("bench --plugin libnccl-net.so", "not in this build"),
         ("bench --rails no-such-nic", "no-such-nic"),
         ("bench 127.0.0.1:99999", "99999"),
         ("bench --mem cuda", "no usable GPU"),

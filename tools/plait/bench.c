@@ -18,13 +18,8 @@ struct bench {
     size_t result_count;
 };
 
-static bool settle_options(struct options *options)
+static void settle_options(struct options *options)
 {
-    if (options->backend != BACKEND_TCP || options->plugin)
-        return fail("%s is not in this build; use --backend tcp",
-                    options->backend == BACKEND_UCX
-                        ? "the ucx backend"
-                        : "the nccl-net backend, which takes --plugin,");
     if (options->memory == UNCHOSEN)
         options->memory = PLAIT_MEMORY_HOST;
     if (options->remote_memory == UNCHOSEN)
@@ -33,7 +28,6 @@ static bool settle_options(struct options *options)
         options->size = SIZE_WITH_PIECES;
     if (options->channels.count == 0)
         options->channels = (struct numbers){.count = 1};
-    return true;
 }
 
 static bool plan_trace(struct workload *workload, const struct options *options)
@@ -121,8 +115,8 @@ bool run_bench(const struct options *options)
 {
     struct bench bench = {.options = *options};
     struct own_server server = {0};
-    bool ok = settle_options(&bench.options) && plan(&bench) &&
-              (options->server || own_server_start(&server)) &&
+    settle_options(&bench.options);
+    bool ok = plan(&bench) && (options->server || own_server_start(&server, options)) &&
               run_cases(&bench, options->server ? options->server : server.address) &&
               conclude(&bench);
     own_server_stop(&server);

@@ -61,7 +61,7 @@ bool run_demo(const struct options *options)
     struct trace trace = {.requests = &request, .count = 1};
     struct workload workload = {0};
     struct own_server server = {0};
-    bool ok = workload_of_trace(&workload, options, &trace) && own_server_start(&server) &&
+    bool ok = workload_of_trace(&workload, options, &trace) && own_server_start(&server, options) &&
               demonstrate(&chosen, &workload, server.address);
     own_server_stop(&server);
     workload_free(&workload);

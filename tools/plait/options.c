@@ -96,7 +96,7 @@ static bool check_company(const struct parser *parser, const struct flag *flag)
 
 bool options_parse(struct options *options, char *const *arguments)
 {
-    *options = (struct options){.memory = UNCHOSEN, .remote_memory = UNCHOSEN};
+    *options = (struct options){.memory = UNCHOSEN, .remote_memory = UNCHOSEN, .backend = UNCHOSEN};
     struct parser parser = {.options = options, .next = arguments + 1};
     bool ok = parse_command(&parser);
     for (const struct flag *flag = flags; ok && flag->name; flag++)
@@ -110,32 +110,66 @@ bool options_parse(struct options *options, char *const *arguments)
     for (const struct flag *flag = flags; flag->name; flag++)
         if ((parser.given & bit_of(flag)) && !check_company(&parser, flag))
             return false;
+    if (options->plugin && options->backend == UNCHOSEN)
+        options->backend = BACKEND_NCCL_NET;
+    if (options->plugin && options->backend != BACKEND_NCCL_NET)
+        return fail("--plugin goes with --backend nccl-net alone");
     return options->command != COMMAND_NONE || fail("name a command: serve, bench or demo");
+}
+
+const char *options_backend(const struct options *options)
+{
+    static const char *const names[] = {"tcp", "ucx", "nccl-net"};
+    return options->backend == UNCHOSEN ? NULL : names[options->backend];
+}
+
+bool options_use_ucx(const struct options *options)
+{
+    const char *backends = getenv("PLAIT_BACKENDS");
+    return options->backend == UNCHOSEN ? backends && strcasestr(backends, "ucx")
+                                        : options->backend == BACKEND_UCX;
+}
+
+/* Does nothing without a value. */
+static void add_setting(struct settings *settings, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    size_t size = strlen(name) + sizeof "=" + strlen(value);
+    char *pair = settings->pairs[settings->count++] = allocate_zeroed(size, 1);
+    snprintf(pair, size, "%s=%s", name, value);
+}
+
+struct settings options_settings(const struct options *options)
+{
+    struct settings settings = {0};
+    /* The two ends converse over TCP, whichever of them has UCX. */
+    add_setting(&settings, "backends",
+                options->backend == BACKEND_UCX ? "tcp,ucx" : options_backend(options));
+    add_setting(&settings, "plugin", options->plugin);
+    add_setting(&settings, "rails", options->rails);
+    add_setting(&settings, "open", options->open ? "true" : NULL);
+    return settings;
+}
+
+void settings_free(struct settings *settings)
+{
+    while (settings->count)
+        free(settings->pairs[--settings->count]);
 }
 
 plait_status options_create_agent(const struct options *options, const char *listen,
                                   uint64_t channels, plait_agent **agent)
 {
-    const char *settings[5] = {0};
-    const char **setting = settings;
-    char channels_setting[32];
-    snprintf(channels_setting, sizeof channels_setting, "channels=%" PRIu64, channels);
-    if (channels)
-        *setting++ = channels_setting;
-    char *rails_setting = NULL;
-    if (options->rails) {
-        size_t size = sizeof "rails=" + strlen(options->rails);
-        *setting++ = rails_setting = allocate_zeroed(size, 1);
-        snprintf(rails_setting, size, "rails=%s", options->rails);
-    }
-    if (options->open)
-        *setting++ = "open=true";
+    struct settings settings = options_settings(options);
+    char number[32];
+    snprintf(number, sizeof number, "%" PRIu64, channels);
+    add_setting(&settings, "channels", channels ? number : NULL);
     /* With both ends on this machine, no other needs to reach us. */
-    if (!listen && !options->server)
-        *setting = "bind=127.0.0.1:0";
-    plait_agent_options agent_options =
-        PLAIT_INIT(plait_agent_options, .listen = listen, .settings = settings);
+    add_setting(&settings, "bind", !listen && !options->server ? "127.0.0.1:0" : NULL);
+    plait_agent_options agent_options = PLAIT_INIT(plait_agent_options, .listen = listen,
+                                                   .settings = (const char *const *)settings.pairs);
     plait_status status = plait_agent_create(&agent_options, agent);
-    free(rails_setting);
+    settings_free(&settings);
     return status;
 }

@@ -90,8 +90,19 @@ struct options {
     uint64_t pool;
 };
 
+/* "name=value" for the library, ended by NULL. */
+struct settings {
+    char *pairs[8];
+    size_t count;
+};
+
 /* Takes the arguments of main(), and keeps pointers into them. */
 bool options_parse(struct options *options, char *const *arguments);
+/* The name of the backend that a flag chose, or NULL. */
+const char *options_backend(const struct options *options);
+bool options_use_ucx(const struct options *options);
+struct settings options_settings(const struct options *options);
+void settings_free(struct settings *settings);
 /* An agent with the settings that the flags imply. `listen` may be NULL and `channels` 0. */
 plait_status options_create_agent(const struct options *options, const char *listen,
                                   uint64_t channels, plait_agent **agent);

@@ -24,13 +24,25 @@ static bool share_a_secret(void)
            fail("cannot set PLAIT_SECRET: %s", strerror(errno));
 }
 
-static _Noreturn void become_server(pid_t parent, int output)
+static _Noreturn void become_server(pid_t parent, int output, const struct options *options)
 {
+    const char *backend = options_backend(options);
+    /* The first NULL ends the list, and a plugin always comes with a backend. */
+    const char *arguments[] = {"plait",
+                               "serve",
+                               "--bind=127.0.0.1",
+                               "--port=0",
+                               "--quiet",
+                               "--max-memory=1024TiB",
+                               backend ? "--backend" : NULL,
+                               backend,
+                               options->plugin ? "--plugin" : NULL,
+                               options->plugin,
+                               NULL};
     /* The parent may have died before the request took hold. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
         dup2(output, STDOUT_FILENO) >= 0)
-        execl("/proc/self/exe", "plait", "serve", "--bind=127.0.0.1", "--port=0", "--quiet",
-              "--max-memory=1024TiB", (char *)NULL);
+        execv("/proc/self/exe", (char *const *)arguments);
     perror("plait: cannot run /proc/self/exe");
     _exit(EXIT_FAILURE);
 }
@@ -47,7 +59,7 @@ static bool read_address(struct own_server *server, int input)
     return true;
 }
 
-bool own_server_start(struct own_server *server)
+bool own_server_start(struct own_server *server, const struct options *options)
 {
     int ends[2];
     if (!share_a_secret())
@@ -57,7 +69,7 @@ bool own_server_start(struct own_server *server)
     pid_t parent = getpid();
     server->process = fork();
     if (server->process == 0)
-        become_server(parent, ends[1]);
+        become_server(parent, ends[1], options);
     bool ok = server->process > 0 || fail("cannot start a second process: %s", strerror(errno));
     close(ends[1]);
     ok = ok && read_address(server, ends[0]);

@@ -2,7 +2,7 @@
 #ifndef PLAIT_TOOL_OWN_SERVER_H
 #define PLAIT_TOOL_OWN_SERVER_H
 
-#include "support.h"
+#include "options.h"
 
 #include <sys/types.h>
 
@@ -13,7 +13,7 @@ struct own_server {
 
 /* Call it from the main thread before any other starts: it sets PLAIT_SECRET, to keep the machine's
  * other users out. However this process ends, the server ends with it. */
-bool own_server_start(struct own_server *server);
+bool own_server_start(struct own_server *server, const struct options *options);
 /* Takes a zeroed one, or one that failed to start, too. */
 void own_server_stop(struct own_server *server);
 

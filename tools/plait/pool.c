@@ -69,16 +69,16 @@ static bool allocate(struct pool *pool)
 }
 
 static bool register_region(plait_agent *agent, void *address, uint64_t size, plait_memory memory,
-                            plait_region **region)
+                            bool ucx, plait_region **region)
 {
     plait_region_options options =
-        PLAIT_INIT(plait_region_options, .memory = memory, .access = PLAIT_ACCESS_NONE);
+        PLAIT_INIT(plait_region_options, .memory = memory, .access = PLAIT_ACCESS_NONE, .ucx = ucx);
     return succeeded(plait_register(agent, address, size, &options, region),
                      "cannot register the pool");
 }
 
 bool pool_create(struct pool *pool, plait_agent *agent, const struct layout *layout, enum side side,
-                 plait_memory memory)
+                 plait_memory memory, bool ucx)
 {
     pool->layout = *layout;
     pool->side = side;
@@ -89,9 +89,9 @@ bool pool_create(struct pool *pool, plait_agent *agent, const struct layout *lay
     pool->origins = allocate_zeroed(layout->blocks, sizeof *pool->origins);
     uint64_t size = layout_region_size(layout, side);
     for (uint64_t i = 0; i < layout->regions; i++)
-        if (!register_region(agent, pool->base + i * size, size, memory, &pool->regions[i]))
+        if (!register_region(agent, pool->base + i * size, size, memory, ucx, &pool->regions[i]))
             return false;
-    return register_region(agent, pool->origins, origins_size(layout), PLAIT_MEMORY_HOST,
+    return register_region(agent, pool->origins, origins_size(layout), PLAIT_MEMORY_HOST, ucx,
                            &pool->regions[layout->regions]);
 }
 

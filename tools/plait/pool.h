@@ -26,7 +26,7 @@ const char *memory_name(plait_memory memory);
 uint64_t pool_footprint(const struct layout *layout, enum side side);
 /* Takes a checked layout and a zeroed pool. After a failure the pool must still be destroyed. */
 bool pool_create(struct pool *pool, plait_agent *agent, const struct layout *layout, enum side side,
-                 plait_memory memory);
+                 plait_memory memory, bool ucx);
 /* Leaves it zeroed. */
 void pool_destroy(struct pool *pool);
 void pool_forget_origins(struct pool *pool);

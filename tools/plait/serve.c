@@ -76,7 +76,8 @@ static bool prepare(struct client *client, const struct layout *layout, enum sid
                     "raise --max-memory of plait serve",
                     size_label(pool_footprint(layout, side)).text,
                     size_label(client->options->max_memory).text);
-    return pool_create(&client->pool, client->conversation.agent, layout, side, client->memory) &&
+    return pool_create(&client->pool, client->conversation.agent, layout, side, client->memory,
+                       options_use_ucx(client->options)) &&
            contents_reset(&client->pool, whole_pool(layout)) && share_pool(client);
 }
 

@@ -219,7 +219,7 @@ bool session_prepare(struct session *session, const struct layout *layout)
     return pool_fits(session, layout, local) && pool_fits(session, layout, remote_side(session)) &&
            session_ask(session, request) &&
            pool_create(&session->pool, session->agent, layout, local,
-                       (plait_memory)session->options->memory) &&
+                       (plait_memory)session->options->memory, options_use_ucx(session->options)) &&
            contents_reset(&session->pool, whole_pool(layout)) && import_remote_pool(session);
 }
 
@@ -272,7 +272,8 @@ bool session_post(struct session *session, const struct placement *placement,
                   struct message *notification, plait_transfer **transfer)
 {
     plait_transfer_options options =
-        PLAIT_INIT(plait_transfer_options, .notification = notification);
+        PLAIT_INIT(plait_transfer_options, .notification = notification,
+                   .backend = options_backend(session->options));
     if (notification) {
         conversation_address(&session->conversation, notification);
         options.notification_size = sizeof *notification;
