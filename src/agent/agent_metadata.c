@@ -1,8 +1,9 @@
 /* What an agent tells others about itself. */
-#include "agent/agent.h"
+#include "agent/agent_metadata.h"
 
 #include "base/fork.h"
 #include "base/options.h"
+#include "control/nixl_blob.h"
 
 #include <stdlib.h>
 
@@ -28,9 +29,14 @@ plait_status agent_export(const plait_agent *agent, plait_region *const *regions
     return status;
 }
 
-plait_status agent_describe(void *context, void **bytes, size_t *size, struct error *error)
+typedef plait_status encoder(const struct metadata *metadata, void **bytes, size_t *size,
+                             struct error *error);
+
+static plait_status describe(plait_agent *agent, encoder *encode, void **bytes, size_t *size,
+                             struct error *error)
 {
-    plait_agent *agent = context;
+    if (fork_check(agent->fork_epoch, error))
+        return error->status;
     struct metadata metadata;
     pthread_rwlock_rdlock(&agent->registry.lock);
     plait_status status = begin_metadata(agent, agent->registry.count, &metadata, error);
@@ -39,18 +45,26 @@ plait_status agent_describe(void *context, void **bytes, size_t *size, struct er
         list_for_each (region, &agent->registry.regions, plait_region, registered)
             if (region->facts.access != PLAIT_ACCESS_NONE)
                 metadata.regions[metadata.region_count++] = region->facts;
-        status = metadata_encode(&metadata, bytes, size, error);
+        status = encode(&metadata, bytes, size, error);
     }
     pthread_rwlock_unlock(&agent->registry.lock);
     free(metadata.regions);
     return status;
 }
 
+plait_status agent_describe(void *context, void **bytes, size_t *size, struct error *error)
+{
+    return describe(context, metadata_encode, bytes, size, error);
+}
+
+plait_status agent_describe_nixl(void *context, void **bytes, size_t *size, struct error *error)
+{
+    return describe(context, nixl_blob_encode, bytes, size, error);
+}
+
 plait_status plait_agent_metadata(plait_agent *agent, void **bytes, size_t *size)
 {
     REQUIRE(agent && bytes && size);
-    if (fork_check(agent->fork_epoch, last_error()))
-        return last_error()->status;
     return agent_describe(agent, bytes, size, last_error());
 }
 

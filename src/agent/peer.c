@@ -3,6 +3,7 @@
 
 #include "base/fork.h"
 #include "base/options.h"
+#include "control/nixl_blob.h"
 
 #include <stdlib.h>
 
@@ -97,7 +98,7 @@ plait_status plait_peer_update(plait_peer *peer, const void *bytes, size_t size)
 {
     REQUIRE(peer && bytes);
     struct metadata *metadata = NULL;
-    if (metadata_decode(bytes, size, &metadata, last_error()))
+    if (metadata_decode_either(bytes, size, &metadata, last_error()))
         return last_error()->status;
     return peer_adopt(peer, metadata, NULL, last_error());
 }

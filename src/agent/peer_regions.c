@@ -2,6 +2,7 @@
 #include "agent/peer.h"
 
 #include "base/options.h"
+#include "control/nixl_blob.h"
 
 static plait_status make_handle(const plait_peer *peer, const struct region_facts *facts,
                                 plait_region **region, struct error *error)
@@ -72,7 +73,7 @@ plait_status plait_peer_import(plait_peer *peer, const void *bytes, size_t size,
     REQUIRE(regions || !*count);
     struct error *error = last_error();
     struct metadata *exported = NULL;
-    if (metadata_decode(bytes, size, &exported, error))
+    if (metadata_decode_either(bytes, size, &exported, error))
         return error->status;
     plait_status status = peer_lock_valid(peer, error);
     if (!status) {

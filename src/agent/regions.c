@@ -132,7 +132,9 @@ static plait_status add_alias(plait_grant *grant, plait_region *region, plait_ac
         return error->status;
     if (region->agent != grant->agent)
         return fail(error, PLAIT_ERR_INVALID, "a grant cannot mix regions of different agents");
-    plait_region *alias = region_new(&region->facts, region->owner);
+    struct region_facts facts = region->facts;
+    facts.ucx_key = (struct opaque){0}; /* UCX could not revoke it */
+    plait_region *alias = region_new(&facts, region->owner);
     if (!alias)
         return fail_no_memory(error);
     alias->facts.access = access;

@@ -17,7 +17,9 @@ enum {
 enum section {
     SECTION_AGENT = 1,
     SECTION_CONTACT = 2,
-    SECTION_REGIONS = 3
+    SECTION_REGIONS = 3,
+    SECTION_UCX = 4,
+    SECTION_UCX_KEYS = 5 /* after the regions */
 };
 
 static void write_agent(struct writer *out, const struct metadata *metadata)
@@ -54,6 +56,32 @@ static void write_regions(struct writer *out, const struct metadata *metadata)
     }
 }
 
+static void write_opaque(struct writer *out, struct opaque opaque)
+{
+    write_u16(out, opaque.size);
+    write_bytes(out, opaque.bytes, opaque.size);
+}
+
+static void write_ucx(struct writer *out, const struct metadata *metadata)
+{
+    write_u8(out, metadata->ucx_only);
+    write_opaque(out, metadata->ucx_address);
+}
+
+static void write_ucx_keys(struct writer *out, const struct metadata *metadata)
+{
+    for (size_t i = 0; i < metadata->region_count; i++)
+        write_opaque(out, metadata->regions[i].ucx_key);
+}
+
+static bool has_ucx_keys(const struct metadata *metadata)
+{
+    for (size_t i = 0; i < metadata->region_count; i++)
+        if (metadata->regions[i].ucx_key.size)
+            return true;
+    return false;
+}
+
 static void write_section(struct writer *out, enum section section,
                           void (*write)(struct writer *, const struct metadata *),
                           const struct metadata *metadata)
@@ -65,24 +93,36 @@ static void write_section(struct writer *out, enum section section,
     write_u32(&size, out->size - start);
 }
 
-static void write_all(struct writer *out, const struct metadata *metadata)
+static void write_all(struct writer *out, const void *what)
 {
+    const struct metadata *metadata = what;
     greeting_write(out, METADATA_MAGIC, METADATA_VERSION);
     write_section(out, SECTION_AGENT, write_agent, metadata);
     if (metadata->has_contact)
         write_section(out, SECTION_CONTACT, write_contact, metadata);
     write_section(out, SECTION_REGIONS, write_regions, metadata);
+    if (metadata->ucx_address.size)
+        write_section(out, SECTION_UCX, write_ucx, metadata);
+    if (has_ucx_keys(metadata))
+        write_section(out, SECTION_UCX_KEYS, write_ucx_keys, metadata);
+}
+
+struct writer encode_twice(void (*write)(struct writer *out, const void *what), const void *what,
+                           size_t spare)
+{
+    struct writer out = writer_of(NULL, SIZE_MAX);
+    write(&out, what);
+    out = writer_of(malloc(out.size + spare), out.size + spare);
+    write(&out, what);
+    return out;
 }
 
 plait_status metadata_encode(const struct metadata *metadata, void **bytes, size_t *size,
                              struct error *error)
 {
-    struct writer out = writer_of(NULL, SIZE_MAX);
-    write_all(&out, metadata);
-    out = writer_of(malloc(out.size + CHECKSUM_SIZE), out.size + CHECKSUM_SIZE);
+    struct writer out = encode_twice(write_all, metadata, CHECKSUM_SIZE);
     if (!out.start)
         return fail_no_memory(error);
-    write_all(&out, metadata);
     struct digest checksum;
     if (sha256(out.start, out.size, &checksum, error)) {
         free(out.start);
@@ -162,12 +202,34 @@ static plait_status read_regions(struct reader *in, struct metadata *metadata, s
     return PLAIT_OK;
 }
 
+static struct opaque read_opaque(struct reader *in)
+{
+    size_t size = read_u16(in);
+    return (struct opaque){read_view(in, size), size};
+}
+
+static plait_status read_ucx(struct reader *in, struct metadata *metadata, struct error *error)
+{
+    metadata->ucx_only = read_u8(in) & 1;
+    metadata->ucx_address = read_opaque(in);
+    return in->overrun || !metadata->ucx_address.size ? damaged(error, "UCX address") : PLAIT_OK;
+}
+
+static plait_status read_ucx_keys(struct reader *in, struct metadata *metadata, struct error *error)
+{
+    for (size_t i = 0; i < metadata->region_count; i++)
+        metadata->regions[i].ucx_key = read_opaque(in);
+    return in->overrun || !metadata->regions ? damaged(error, "UCX keys") : PLAIT_OK;
+}
+
 static plait_status read_sections(struct reader *in, struct metadata *metadata, struct error *error)
 {
     static plait_status (*const readers[])(struct reader *, struct metadata *,
                                            struct error *) = {[SECTION_AGENT] = read_agent,
                                                               [SECTION_CONTACT] = read_contact,
-                                                              [SECTION_REGIONS] = read_regions};
+                                                              [SECTION_REGIONS] = read_regions,
+                                                              [SECTION_UCX] = read_ucx,
+                                                              [SECTION_UCX_KEYS] = read_ucx_keys};
     bool seen[COUNT_OF(readers)] = {0};
     while (in->left) {
         uint16_t section = read_u16(in);
@@ -210,10 +272,13 @@ plait_status metadata_decode(const void *bytes, size_t size, struct metadata **m
     if (check_envelope(bytes, size, error))
         return error->status;
     struct metadata *decoded = calloc(1, sizeof *decoded);
-    if (!decoded)
+    if (!decoded || !(decoded->source = malloc(size))) {
+        free(decoded);
         return fail_no_memory(error);
+    }
+    memcpy(decoded->source, bytes, size);
     struct reader in =
-        reader_of((const uint8_t *)bytes + GREETING_SIZE, size - GREETING_SIZE - CHECKSUM_SIZE);
+        reader_of(decoded->source + GREETING_SIZE, size - GREETING_SIZE - CHECKSUM_SIZE);
     if (read_sections(&in, decoded, error)) {
         metadata_free(decoded);
         return error->status;
@@ -229,11 +294,14 @@ void metadata_free(struct metadata *metadata)
     free(metadata->regions);
     free(metadata->region_names);
     free(metadata->by_name);
+    free(metadata->source);
     free(metadata);
 }
 
 const struct region_facts *metadata_find_region(const struct metadata *metadata, const char *name)
 {
+    if (!metadata->by_name)
+        return NULL;
     const struct region_facts *wanted = &(struct region_facts){.name = name};
     const struct region_facts **found = bsearch(&wanted, metadata->by_name, metadata->region_count,
                                                 sizeof(struct region_facts *), compare_names);

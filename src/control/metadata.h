@@ -8,7 +8,8 @@
 
 /* Room for the most regions, each with the longest name. */
 enum {
-    MAX_METADATA_BYTES = 80 * MIB
+    MAX_METADATA_BYTES = 80 * MIB,
+    MAX_UCX_BYTES = UINT16_MAX /* in an address or a key */
 };
 
 struct metadata {
@@ -19,8 +20,13 @@ struct metadata {
     struct endpoints endpoints;
     struct region_facts *regions;
     size_t region_count;
+    struct opaque ucx_address; /* if it offers the backend ucx */
+    bool ucx_only;
+    /* A NIXL agent: it has no token, and its incarnation is a digest of its UCX address. */
+    bool foreign;
 
     /* Only after decoding. */
+    uint8_t *source; /* a copy of the bytes that the UCX address and keys point into */
     char *region_names;
     const struct region_facts **by_name;
 };
@@ -30,6 +36,10 @@ plait_status metadata_encode(const struct metadata *metadata, void **bytes, size
                              struct error *error);
 plait_status metadata_decode(const void *bytes, size_t size, struct metadata **metadata,
                              struct error *error);
+/* For other formats: runs `write` once to measure and once to fill a new buffer, which has `spare`
+ * bytes more. Its `start` is NULL without memory. */
+struct writer encode_twice(void (*write)(struct writer *out, const void *what), const void *what,
+                           size_t spare);
 void metadata_free(struct metadata *metadata);
 const struct region_facts *metadata_find_region(const struct metadata *metadata, const char *name);
 

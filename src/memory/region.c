@@ -19,13 +19,30 @@ plait_region *region_new(const struct region_facts *facts, struct region_owner o
     region->owner = owner;
     list_init(&region->registered);
     list_init(&region->aliases);
+    list_init(&region->ucx_mapped);
+    if (!region_set_ucx_key(region, facts->ucx_key)) {
+        free(region);
+        return NULL;
+    }
     return region;
+}
+
+bool region_set_ucx_key(plait_region *region, struct opaque key)
+{
+    void *copy = key.size ? malloc(key.size) : NULL;
+    if (key.size && !copy)
+        return false;
+    region->facts.ucx_key =
+        (struct opaque){copy ? memcpy(copy, key.bytes, key.size) : NULL, key.size};
+    return true;
 }
 
 void region_release(plait_region *region)
 {
-    if (region && ref_drop(&region->references))
-        free(region);
+    if (!region || !ref_drop(&region->references))
+        return;
+    free((void *)region->facts.ucx_key.bytes);
+    free(region);
 }
 
 const char *region_label(const plait_region *region)

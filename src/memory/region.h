@@ -8,6 +8,12 @@ enum {
     DEVICE_HOST = -1
 };
 
+/* Bytes that only UCX understands. Empty where there are none. */
+struct opaque {
+    const void *bytes;
+    size_t size;
+};
+
 /* What a peer is told about a region. */
 struct region_facts {
     uint64_t key;
@@ -15,6 +21,7 @@ struct region_facts {
     int device;
     plait_access access;
     const char *name;
+    struct opaque ucx_key; /* if the region is open to the backend ucx */
 };
 
 /* Whose memory it is. Serials are unique in the process. */
@@ -35,6 +42,10 @@ struct plait_region {
 
     struct gate gate; /* held while the memory is touched through this key */
 
+    /* Local memory, while UCX has it mapped. Under the UCX worker's lock. */
+    void *ucx_handle;
+    struct list ucx_mapped;
+
     /* Under the registry's lock. A grant's key is an alias of the region. */
     struct list registered; /* in the registry, or among its parent's aliases */
     struct list aliases;
@@ -44,6 +55,13 @@ struct plait_region {
 /* With one reference. NULL without memory. */
 plait_region *region_new(const struct region_facts *facts, struct region_owner owner);
 void region_release(plait_region *region);
+/* Copies the key, before the region is shared. False without memory. */
+bool region_set_ucx_key(plait_region *region, struct opaque key);
+
+static inline bool region_has_ucx(const plait_region *region)
+{
+    return region->facts.ucx_key.size != 0;
+}
 
 static inline bool region_is_remote(const plait_region *region)
 {

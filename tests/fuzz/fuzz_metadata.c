@@ -25,9 +25,9 @@ void fuzz_set_up(void)
 void fuzz_make_seeds(void)
 {
     struct region_facts regions[] = {
-        {1, 0x1000, 4096, DEVICE_HOST, PLAIT_ACCESS_READ_WRITE, "kv"},
-        {2, 0x7f0000000000, 1ULL << 36, 1, PLAIT_ACCESS_READ, "weights"},
-        {3, 0x2000, 1, DEVICE_HOST, PLAIT_ACCESS_WRITE, ""},
+        {1, 0x1000, 4096, DEVICE_HOST, PLAIT_ACCESS_READ_WRITE, "kv", {0}},
+        {2, 0x7f0000000000, 1ULL << 36, 1, PLAIT_ACCESS_READ, "weights", {0}},
+        {3, 0x2000, 1, DEVICE_HOST, PLAIT_ACCESS_WRITE, "", {0}},
     };
     for (size_t i = 0; i < 3 * COUNT_OF(hosts); i++) {
         const char *advertise = i % 3 == 1 ? "192.0.2.1:1, [2001:db8::1]:2" : "";

@@ -19,8 +19,8 @@ enum {
 };
 
 static struct region_facts sample_regions[] = {
-    {0x1122334455667788, 0x7f0000000000, 1ULL << 36, 1, PLAIT_ACCESS_READ, "kv"},
-    {9, 0x1000, 64, DEVICE_HOST, PLAIT_ACCESS_READ_WRITE, ""},
+    {0x1122334455667788, 0x7f0000000000, 1ULL << 36, 1, PLAIT_ACCESS_READ, "kv", {0}},
+    {9, 0x1000, 64, DEVICE_HOST, PLAIT_ACCESS_READ_WRITE, "", {0}},
 };
 
 static const struct metadata sample = {
