@@ -40,8 +40,7 @@ def over_plait(rank: int, store: dist.Store, tensors: Tensors) -> Move:
             return
         if not theirs:
             theirs.extend(agent.connect(store.get("agent 1")).regions())
-        rows = [(0, region.nbytes, number) for number, region in enumerate(ours[:count])]
-        agent.write(plait.ranges(ours, rows), plait.ranges(theirs, rows), notify=b"").wait()
+        agent.write(ours[:count], theirs[:count], notify=b"").wait()
 
     theirs: list[plait.Region] = []
     return move

@@ -13,10 +13,6 @@ from transformers import AutoTokenizer, DynamicCache
 import plait
 
 
-def whole(regions: list[plait.Region]) -> plait.Pieces:
-    return plait.ranges(regions, [(0, region.nbytes, i) for i, region in enumerate(regions)])
-
-
 def prefill(options: Namespace) -> None:
     with plait.Agent("prefill", listen=options.address) as agent:
         print(f"listening on port {agent.port}", flush=True)
@@ -50,7 +46,7 @@ def decode(options: Namespace) -> None:
         kv = torch.empty(len(layers), 2, *shape, dtype=model.dtype, device=options.device)
         stream = torch.cuda.current_stream(kv.device) if kv.is_cuda else None
         # One transfer: the two sides need equal totals, not equal pieces.
-        agent.read(agent.register(kv), whole(theirs), notify=b"done", stream=stream).wait()
+        agent.read(agent.register(kv), theirs, notify=b"done", stream=stream).wait()
 
     cache = DynamicCache()
     for layer, (keys, values) in enumerate(kv):

@@ -40,7 +40,9 @@ static PyObject *agent_metadata(PyObject *Py_UNUSED(module), PyObject *handle)
         return NULL;
     void *bytes = NULL;
     size_t size = 0;
+    PyThreadState *thread = handle_enter(handle);
     plait_status status = plait_agent_metadata(agent, &bytes, &size);
+    handle_leave(handle, thread);
     return take_bytes(status, bytes, size);
 }
 

@@ -17,25 +17,31 @@ static PyObject *connect_address(PyObject *Py_UNUSED(module), PyObject *argument
     return handle_new(status, PEER, peer);
 }
 
-/* Parses a handle and a bytes object. */
-static void *parse_with_bytes(PyObject *arguments, enum kind kind, char **bytes, Py_ssize_t *size)
+struct handle_and_bytes {
+    PyObject *handle;
+    char *bytes;
+    Py_ssize_t size;
+};
+
+static void *parse_with_bytes(PyObject *arguments, enum kind kind, struct handle_and_bytes *given)
 {
-    PyObject *handle, *object;
-    if (!PyArg_ParseTuple(arguments, "OS", &handle, &object) ||
-        PyBytes_AsStringAndSize(object, bytes, size))
+    PyObject *object = NULL;
+    if (!PyArg_ParseTuple(arguments, "OS", &given->handle, &object) ||
+        PyBytes_AsStringAndSize(object, &given->bytes, &given->size))
         return NULL;
-    return handle_get(handle, kind);
+    return handle_get(given->handle, kind);
 }
 
 static PyObject *connect_metadata(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    char *bytes = NULL;
-    Py_ssize_t size = 0;
-    plait_agent *agent = parse_with_bytes(arguments, AGENT, &bytes, &size);
+    struct handle_and_bytes given;
+    plait_agent *agent = parse_with_bytes(arguments, AGENT, &given);
     if (!agent)
         return NULL;
     plait_peer *peer = NULL;
-    plait_status status = plait_connect_metadata(agent, bytes, size, &peer);
+    PyThreadState *thread = handle_enter(given.handle);
+    plait_status status = plait_connect_metadata(agent, given.bytes, given.size, &peer);
+    handle_leave(given.handle, thread);
     return handle_new(status, PEER, peer);
 }
 
@@ -55,10 +61,15 @@ static PyObject *peer_refresh(PyObject *Py_UNUSED(module), PyObject *arguments)
 
 static PyObject *peer_update(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    char *bytes = NULL;
-    Py_ssize_t size = 0;
-    plait_peer *peer = parse_with_bytes(arguments, PEER, &bytes, &size);
-    return peer ? none_or_raise(plait_peer_update(peer, bytes, size)) : NULL;
+    struct handle_and_bytes given;
+    plait_peer *peer = parse_with_bytes(arguments, PEER, &given);
+    if (!peer)
+        return NULL;
+    /* If the peer has restarted, this waits for the GPU work of the old link. */
+    PyThreadState *thread = handle_enter(given.handle);
+    plait_status status = plait_peer_update(peer, given.bytes, given.size);
+    handle_leave(given.handle, thread);
+    return none_or_raise(status);
 }
 
 static PyObject *peer_name(PyObject *Py_UNUSED(module), PyObject *handle)
@@ -117,19 +128,18 @@ static PyObject *wrap_regions(plait_region **regions, size_t count)
 
 static PyObject *peer_import(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    char *bytes = NULL;
-    Py_ssize_t size = 0;
-    plait_peer *peer = parse_with_bytes(arguments, PEER, &bytes, &size);
+    struct handle_and_bytes given;
+    plait_peer *peer = parse_with_bytes(arguments, PEER, &given);
     if (!peer)
         return NULL;
     size_t count = 0;
-    plait_status status = plait_peer_import(peer, bytes, size, NULL, &count);
+    plait_status status = plait_peer_import(peer, given.bytes, given.size, NULL, &count);
     if (status && status != PLAIT_ERR_LIMIT)
         return raise_last_error(status);
     plait_region **regions = allocate(count, sizeof *regions);
     if (!regions)
         return NULL;
-    status = plait_peer_import(peer, bytes, size, regions, &count);
+    status = plait_peer_import(peer, given.bytes, given.size, regions, &count);
     PyObject *list = status ? raise_last_error(status) : wrap_regions(regions, count);
     PyMem_Free(regions);
     return list;

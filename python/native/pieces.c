@@ -74,6 +74,22 @@ static uint32_t *set_index(uint32_t *indices, size_t position, long long index)
                             : raise_error(PLAIT_ERR_RANGE, "index %lld is out of range", index);
 }
 
+/* Negative if it fails. */
+static long long index_of_item(PyObject *item)
+{
+    if (PyBool_Check(item)) {
+        raise_error(PLAIT_ERR_INVALID, "expected integers, not a mask of booleans");
+        return -1;
+    }
+    int overflow = 0;
+    Py_INCREF(item);
+    long long index = PyLong_AsLongLongAndOverflow(item, &overflow);
+    Py_DECREF(item);
+    if (overflow)
+        raise_error(PLAIT_ERR_RANGE, "an index does not fit in 63 bits");
+    return index;
+}
+
 /* An item's __index__() may change the list, so each item is asked for anew. */
 static uint32_t *read_index_list(PyObject *list, size_t *count)
 {
@@ -81,13 +97,7 @@ static uint32_t *read_index_list(PyObject *list, size_t *count)
     uint32_t *indices = allocate(*count, sizeof *indices);
     for (size_t i = 0; indices && i < *count; i++) {
         PyObject *item = PyList_GetItem(list, (Py_ssize_t)i);
-        Py_XINCREF(item);
-        int overflow = 0;
-        long long index = item ? PyLong_AsLongLongAndOverflow(item, &overflow) : -1;
-        if (overflow)
-            raise_error(PLAIT_ERR_RANGE, "an index does not fit in 63 bits");
-        Py_XDECREF(item);
-        indices = set_index(indices, i, index);
+        indices = set_index(indices, i, item ? index_of_item(item) : -1);
     }
     return indices;
 }
@@ -209,16 +219,17 @@ static PyObject *pieces_table(PyObject *Py_UNUSED(module), PyObject *arguments)
     return handle;
 }
 
-/* The innermost dimension of a folded view is a run, and the others repeat it. An offset before the
- * region wraps to one past its end, which the library refuses. */
+/* The innermost dimension of a folded view is a run, unless it steps backwards, and the others
+ * repeat it. An offset before the region wraps to one past its end, which the library refuses. */
 static plait_run *runs_of_view(const struct array *view, plait_run first, size_t *count)
 {
-    int inner = view->dimensions - 1;
-    if (inner >= 0 && view->stride_bytes[inner] < 0)
-        return raise_error(PLAIT_ERR_INVALID, "a view with a negative stride cannot be a list");
+    int outers = view->dimensions;
     first.length = view->item_bytes;
-    first.stride = inner < 0 ? 0 : view->stride_bytes[inner];
-    first.count = inner < 0 ? 1 : view->shape[inner];
+    first.count = 1;
+    if (outers && view->stride_bytes[outers - 1] >= 0) {
+        first.stride = view->stride_bytes[--outers];
+        first.count = view->shape[outers];
+    }
     *count = view->item_count / first.count;
     if (*count > MAX_VIEW_RUNS)
         return raise_error(PLAIT_ERR_LIMIT, "the view takes %zu strided runs; the limit is %d",
@@ -227,7 +238,7 @@ static plait_run *runs_of_view(const struct array *view, plait_run first, size_t
     for (size_t i = 0; runs && i < *count; i++) {
         runs[i] = first;
         size_t rest = i;
-        for (int outer = inner - 1; outer >= 0; rest /= view->shape[outer--])
+        for (int outer = outers - 1; outer >= 0; rest /= view->shape[outer--])
             runs[i].offset += rest % view->shape[outer] * view->stride_bytes[outer];
     }
     return runs;

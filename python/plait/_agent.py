@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import atexit
 import math
+import os
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from . import _arrays, _native, _waiting
 from ._closing import Closable
 from ._errors import InvalidError, StaleError
-from ._memory import Access, Grant, Pieces, Region, access_code, gather
+from ._memory import Access, Grant, Pieces, Region, Side, access_code, as_pieces, gather
 from ._peer import Bytes, Peer
 from ._transfer import Transfer, release_dropped
 
@@ -40,12 +41,17 @@ _agents = _Handles()
 atexit.register(_agents.close)
 
 
-def _as_pieces(side: Pieces | Region) -> Pieces:
-    if isinstance(side, Pieces):
-        return side
-    if isinstance(side, Region):
-        return side[:]
-    raise TypeError(f"expected a region or pieces of one, not {type(side).__name__}; register it")
+Setting = str | int | float | os.PathLike[str] | Sequence[str]
+
+
+def _as_text(name: str, value: Setting) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(value)
+    if isinstance(value, float):
+        return "never" if value == math.inf else f"{value:f}".removesuffix(".000000")
+    if isinstance(value, str | int | os.PathLike):
+        return str(value)
+    raise TypeError(f"setting {name} is text, a number or a list, not {type(value).__name__}")
 
 
 class Agent(Closable):
@@ -54,7 +60,7 @@ class Agent(Closable):
     `name` labels logs and notifications; the default is the host's. With `listen`, such as
     "127.0.0.1:0" or ":8888", peers can connect by address; beyond loopback that needs the setting
     `secret` or `open`. Other keywords are settings, and override the PLAIT_ variables:
-    `rails="eth1,eth2"`, `peer_timeout="10s"`. `port` is the one that the agent got.
+    `rails=["eth1", "eth2"]`, `peer_timeout=10`. `port` is the one that the agent got.
     """
 
     __slots__ = ("_children", "_named_regions", "name", "port")
@@ -64,10 +70,11 @@ class Agent(Closable):
         name: str | None = None,
         *,
         listen: str | None = None,
-        **settings: str | int | None,
+        **settings: Setting | None,
     ) -> None:
         release_dropped()
-        pairs = tuple(f"{key}={value}" for key, value in settings.items() if value is not None)
+        given = {key: value for key, value in settings.items() if value is not None}
+        pairs = tuple(f"{key}={_as_text(key, value)}" for key, value in given.items())
         self._handle = _agents.add(_native.agent_create(name, listen, pairs))
         self._children = _Handles()
         self._named_regions: set[_native.Handle] = set()
@@ -101,7 +108,7 @@ class Agent(Closable):
             raise InvalidError("an agent can grant only its own regions")
         return Grant(self._children.add(_native.grant_create(handles, access_code(access))), listed)
 
-    def connect(self, peer: str | Bytes, *, timeout: float | None = 30) -> Peer:
+    def connect(self, peer: str | Bytes, /, *, timeout: float | None = 30) -> Peer:
         """Reaches the agent that listens at "HOST:PORT", or the one whose metadata this is.
 
         An address is tried until `timeout`, so its agent may start later. With metadata nothing
@@ -115,27 +122,28 @@ class Agent(Closable):
 
     def write(
         self,
-        local: Pieces | Region,
-        remote: Pieces | Region,
+        local: Side,
+        remote: Side,
         *,
-        notify: Bytes | None = None,
+        notify: Bytes | str | None = None,
         timeout: float | None = None,
         stream: object = None,
     ) -> Transfer:
         """Posts a copy from `local` to `remote`. They need equal totals, not equal pieces.
 
-        `notify` reaches the peer after the last byte is placed. After `timeout` the transfer ends
-        with `DeadlineError`. With `stream`, such as `torch.cuda.current_stream()`, it starts only
-        after the work now queued there; without, it waits for no GPU work.
+        Each side is a list of pieces, a whole region, or a list of whole regions. `notify` reaches
+        the peer after the last byte is placed. After `timeout` the transfer ends with
+        `DeadlineError`. With `stream`, such as `torch.cuda.current_stream()`, it starts only after
+        the work now queued there; without, it waits for no GPU work.
         """
         return self._post(False, local, remote, notify, timeout, stream)
 
     def read(
         self,
-        local: Pieces | Region,
-        remote: Pieces | Region,
+        local: Side,
+        remote: Side,
         *,
-        notify: Bytes | None = None,
+        notify: Bytes | str | None = None,
         timeout: float | None = None,
         stream: object = None,
     ) -> Transfer:
@@ -145,13 +153,14 @@ class Agent(Closable):
     def _post(
         self,
         reads: bool,
-        local: Pieces | Region,
-        remote: Pieces | Region,
-        notify: Bytes | None,
+        local: Side,
+        remote: Side,
+        notify: Bytes | str | None,
         timeout: float | None,
         stream: object,
     ) -> Transfer:
-        local, remote = _as_pieces(local), _as_pieces(remote)
+        if type(local) is not Pieces or type(remote) is not Pieces:
+            local, remote = as_pieces(local), as_pieces(remote)
         peer = remote._regions[0]._owner
         if not isinstance(peer, Peer):
             raise InvalidError("the remote side is in local memory; the local side comes first")

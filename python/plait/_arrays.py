@@ -10,10 +10,19 @@ from ._errors import InvalidError, RangeError
 
 _DLPACK_CUDA_DEVICES = (2, 13)
 _DLPACK_NO_SYNCHRONISATION = -1
+_INTEGERS = "a list, array or CPU tensor of integers"
 
 
 def _is_torch_tensor(source: object) -> bool:
     return isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _lies_in_its_storage(tensor: Any) -> bool:
+    """PyTorch exports a tensor's shape and address without looking."""
+    storage = tensor.untyped_storage()
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+    return bool((last + 1) * tensor.element_size() <= storage.nbytes() and storage.data_ptr())
 
 
 def _torch_capsule(tensor: Any) -> object:
@@ -25,8 +34,11 @@ def _torch_capsule(tensor: Any) -> object:
         raise InvalidError("the tensor's conjugation or negation is not in its memory; resolve it")
     if not (tensor.is_cpu or tensor.is_cuda):
         raise InvalidError(f"the tensor is on {tensor.device}, in neither host nor CUDA memory")
+    if tensor.numel() and not _lies_in_its_storage(tensor):
+        raise InvalidError("the tensor's storage was freed or shrunk, or it has none of its own")
     if tensor.is_floating_point() and tensor.element_size() == 1:
-        tensor = tensor.view(torch.uint8)  # older releases cannot export FP8
+        # Older releases cannot export FP8, and as integers it would pass for indices.
+        tensor = tensor.view(torch.bool)
     return torch.utils.dlpack.to_dlpack(tensor.detach())
 
 
@@ -39,20 +51,18 @@ def _capsule(source: Any) -> object:
         return source.__dlpack__(**stream)
 
 
-def lend(source: Any) -> object:
+def lend(source: Any, wanted: str = "an object with the buffer protocol or DLPack") -> object:
     """The memory of `source`, never a copy."""
-    if _is_torch_tensor(source):
-        return _torch_capsule(source)
+    export = _torch_capsule if _is_torch_tensor(source) else _capsule
+    if export is _capsule:
+        try:
+            return memoryview(source)
+        except (TypeError, ValueError, BufferError) as refusal:
+            if not hasattr(source, "__dlpack__"):
+                raise TypeError(f"expected {wanted}, not {type(source).__name__}") from refusal
     try:
-        return memoryview(source)
-    except (TypeError, ValueError, BufferError):
-        if not hasattr(source, "__dlpack__"):
-            raise TypeError(
-                f"{type(source).__name__} lends no memory through the buffer protocol or DLPack"
-            ) from None
-    try:
-        return _capsule(source)
-    except BufferError as refusal:
+        return export(source)
+    except (BufferError, RuntimeError) as refusal:
         raise InvalidError(f"the array cannot lend its memory: {refusal}") from refusal
 
 
@@ -68,12 +78,14 @@ def lend_indices(indices: Any) -> object:
     """The extension reads a list as it is."""
     if type(indices) is list:
         return indices
-    return list(indices) if isinstance(indices, (list, tuple, range)) else lend(indices)
+    if isinstance(indices, list | tuple | range):
+        return list(indices)
+    return lend(indices, _INTEGERS)
 
 
 def lend_table(rows: Any) -> object:
     if not isinstance(rows, list | tuple):
-        return lend(rows)
+        return lend(rows, _INTEGERS)
     rows = rows or [(0, 0, 0)]  # a memoryview cannot have a shape without rows
     widths = set(map(len, rows))
     if widths not in ({3}, {5}):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from operator import index
 from typing import TYPE_CHECKING, Literal, get_args
 
 from . import _arrays, _native
@@ -49,7 +50,7 @@ class Pieces:
 class Region(Closable):
     """Registered memory, from `Agent.register` or from a peer. In a transfer it means all of it.
 
-    `name` is empty if it has none. `address` and `device`, a GPU's number or None for host memory,
+    `name` is None if it has none. `address` and `device`, a GPU's number or None for host memory,
     are as the owner's process sees them. `access` is what peers may do.
     """
 
@@ -62,7 +63,8 @@ class Region(Closable):
         keeper: set[_native.Handle] | None = None,
     ) -> None:
         self._handle, self._owner, self._keeper = handle, owner, keeper
-        self.name, self.address, self.nbytes, device, access = _native.region_describe(handle)
+        name, self.address, self.nbytes, device, access = _native.region_describe(handle)
+        self.name = name or None
         self.device = None if device < 0 else device
         self.access = _ACCESS[access]
 
@@ -70,12 +72,12 @@ class Region(Closable):
         """`region[start:stop]`, in bytes. A bound past the end is an error, and is not clipped."""
         if not isinstance(byte_range, slice) or byte_range.step not in (None, 1):
             raise TypeError("a region takes [start:stop] in bytes; for a step, use strided()")
-        start = byte_range.start or 0
-        stop = self.nbytes if byte_range.stop is None else byte_range.stop
+        start = 0 if byte_range.start is None else index(byte_range.start)
+        stop = self.nbytes if byte_range.stop is None else index(byte_range.stop)
         if start < 0:
-            start = start + self.nbytes
+            start += self.nbytes
         if stop < 0:
-            stop = stop + self.nbytes
+            stop += self.nbytes
         if not 0 <= start <= stop:
             raise RangeError(f"[{byte_range.start}:{byte_range.stop}] is not a range of {self!r}")
         return Pieces(_native.pieces_run(self._handle, start, stop - start, 0, 1), (self,))
@@ -90,8 +92,8 @@ class Region(Closable):
         size: int,
         *,
         offset: int = 0,
-        length: int = 0,
-        stride: int = 0,
+        length: int | None = None,
+        stride: int | None = None,
         count: int = 1,
     ) -> Pieces:
         """The blocks `indices` of this region; see `plait.blocks`."""
@@ -99,7 +101,7 @@ class Region(Closable):
             (self,), indices, size, offset=offset, length=length, stride=stride, count=count
         )
 
-    def view(self, array: object) -> Pieces:
+    def view(self, array: object, /) -> Pieces:
         """The items of a view of this local region's memory, in the view's row-major order."""
         return Pieces(_native.pieces_view(self._handle, _arrays.lend(array)), (self,))
 
@@ -115,7 +117,7 @@ class Region(Closable):
 
     def __repr__(self) -> str:
         where = "host memory" if self.device is None else f"GPU {self.device}"
-        return f"<plait.Region {self.name!r} of {self.nbytes} bytes in {where}>"
+        return f"<plait.Region {self.name or '(unnamed)'} of {self.nbytes} bytes in {where}>"
 
 
 def gather(regions: Iterable[Region]) -> tuple[tuple[Region, ...], tuple[_native.Handle, ...]]:
@@ -134,8 +136,8 @@ def blocks(
     size: int,
     *,
     offset: int = 0,
-    length: int = 0,
-    stride: int = 0,
+    length: int | None = None,
+    stride: int | None = None,
     count: int = 1,
 ) -> Pieces:
     """The blocks `indices` of the first region, then the same blocks of the next, and so on.
@@ -145,10 +147,15 @@ def blocks(
     after the one before: the heads of one tensor-parallel rank, say.
     """
     listed, handles = gather(regions)
-    if count == 0:
-        raise InvalidError("a block's count of pieces is at least 1")
-    lent = _arrays.lend_indices(indices)
-    return Pieces(_native.pieces_blocks(handles, lent, size, offset, length, stride, count), listed)
+    # The library reads 0 as "the default", which a computed 0 must not come to mean.
+    if length == 0 or count == 0:
+        raise InvalidError("the length and the count of a block's pieces are at least 1")
+    if stride is None and count != 1:
+        raise InvalidError("a block with several pieces needs their stride")
+    if type(indices) is not list:
+        indices = _arrays.lend_indices(indices)
+    made = _native.pieces_blocks(handles, indices, size, offset, length or 0, stride or 0, count)
+    return Pieces(made, listed)
 
 
 def ranges(regions: Iterable[Region], rows: object) -> Pieces:
@@ -159,6 +166,20 @@ def ranges(regions: Iterable[Region], rows: object) -> Pieces:
     """
     listed, handles = gather(regions)
     return Pieces(_native.pieces_table(handles, _arrays.lend_table(rows)), listed)
+
+
+Side = Pieces | Region | Sequence[Region]
+
+
+def as_pieces(side: Side) -> Pieces:
+    if isinstance(side, Pieces):
+        return side
+    if isinstance(side, Region):
+        return side[:]
+    if isinstance(side, list | tuple):
+        listed, _ = gather(side)
+        return ranges(listed, [(0, region.nbytes, i) for i, region in enumerate(listed)])
+    raise TypeError(f"expected regions or pieces of them, not {type(side).__name__}; register it")
 
 
 class Grant(Closable):

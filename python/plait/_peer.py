@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 from . import _native, _waiting
 from ._closing import Closable
+from ._errors import StaleError
 from ._memory import Region
 from ._transfer import Transfer
 
@@ -17,7 +19,8 @@ Bytes = bytes | bytearray | memoryview
 RailState = Literal["untried", "up", "down"]
 
 
-class Rail(NamedTuple):
+@dataclass(frozen=True)
+class Rail:
     """One local NIC paired with one of the peer's."""
 
     name: str
@@ -55,7 +58,7 @@ class Peer(Closable):
             found.append(Region(handle, self))
         return found
 
-    def import_regions(self, exported: Bytes) -> list[Region]:
+    def import_regions(self, exported: Bytes, /) -> list[Region]:
         """The regions in the bytes from the peer's `Region.export` or `Grant.export`."""
         handles = _native.peer_import(self._handle, bytes(memoryview(exported)))
         return [Region(handle, self) for handle in handles]
@@ -70,7 +73,7 @@ class Peer(Closable):
         else:
             _native.peer_update(self._handle, bytes(memoryview(metadata)))
 
-    def notify(self, message: Bytes) -> Transfer:
+    def notify(self, message: Bytes | str) -> Transfer:
         """Posts a notification alone. Those to one peer arrive in the order posted."""
         return Transfer(_native.notify(self._handle, message), self)
 
@@ -78,9 +81,15 @@ class Peer(Closable):
         """The rails to the peer, and what each has carried."""
         found: list[Rail] = []
         while rail := _native.peer_rail(self._handle, len(found)):
-            found.append(Rail._make((*rail[:2], get_args(RailState)[rail[2]], *rail[3:])))
+            found.append(Rail(*rail[:2], get_args(RailState)[rail[2]], *rail[3:]))
         return found
 
     def close(self) -> None:
         """Cancels the transfers to the peer, and closes the link."""
         self._handle.close()
+
+    def __repr__(self) -> str:
+        try:
+            return f"<plait.Peer {self.name!r}>"
+        except StaleError:
+            return "<plait.Peer, closed>"

@@ -6,10 +6,11 @@ import weakref
 from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, Self
 
 from . import _native, _waiting
-from ._errors import Error, PendingError
+from ._errors import Error, PendingError, SystemCallError
 
 _PATHS = ("direct", "packed", "copy-engine", "kernel", "plain-copies", "lent")
 
@@ -36,7 +37,8 @@ def _set_bits(mask: int) -> tuple[int, ...]:
     return tuple(bit for bit in range(mask.bit_length()) if mask >> bit & 1)
 
 
-class TransferInfo(NamedTuple):
+@dataclass(frozen=True)
+class TransferInfo:
     """How a transfer went, or how it is going."""
 
     backend: str
@@ -90,15 +92,21 @@ class Transfer:
         local, remote = (tuple(_PATHS[bit] for bit in _set_bits(mask)) for mask in facts[5:7])
         return TransferInfo(*facts[:4], _set_bits(facts[4]), local, remote, facts[7])
 
+    def _descriptor_to_watch(self) -> int | None:
+        # A loop takes one reader for a descriptor, so a second waiter polls too.
+        if self.done() or self in _with_descriptor or len(_with_descriptor) >= _MOST_DESCRIPTORS:
+            return None
+        _with_descriptor.add(self)
+        try:
+            return _native.transfer_fd(self._handle)
+        except SystemCallError:  # none is left, which is not the transfer's failure
+            return None
+
     async def _until_done(self) -> None:
         import asyncio  # slow to import, and whoever awaits has done so
 
-        # A loop takes one reader for a descriptor, so a second waiter polls too.
-        may_watch = self not in _with_descriptor and len(_with_descriptor) < _MOST_DESCRIPTORS
-        if may_watch and not self.done():
-            _with_descriptor.add(self)
+        if (descriptor := self._descriptor_to_watch()) is not None:
             loop, ended = asyncio.get_running_loop(), asyncio.Event()
-            descriptor = _native.transfer_fd(self._handle)
             loop.add_reader(descriptor, ended.set)
             try:
                 await ended.wait()
@@ -117,7 +125,10 @@ class Transfer:
             yield from self._until_done().__await__()
         except asyncio.CancelledError:
             self.cancel()
-            yield from self._until_done().__await__()
+            # A cancel scope, as in AnyIO, cancels again at every await.
+            while not self.done():
+                with suppress(asyncio.CancelledError):
+                    yield from self._until_done().__await__()
             raise
         self.wait()
 
@@ -125,12 +136,17 @@ class Transfer:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        if failure is None:
-            self.wait()
-            return
-        self.cancel()
-        with suppress(Error):
-            self.wait()
+        try:
+            if failure is None:
+                self.wait()
+        finally:
+            if not self.done():  # the block failed, or Ctrl-C came during the wait
+                self.cancel()
+                with suppress(Error):
+                    self.wait()
+
+    def __repr__(self) -> str:
+        return f"<plait.Transfer, {'ended' if self.done() else 'running'}>"
 
     # The defaults outlive the module's globals at exit.
     def __del__(self, done: Any = _native.transfer_done, drop: Any = _dropped.append) -> None:

@@ -1,5 +1,6 @@
 """Agents, peers, grants, notifications and errors, as Python sees them."""
 
+import math
 import os
 import pickle
 import re
@@ -57,6 +58,14 @@ def test_a_bad_agent_names_the_cause(pair):
         plait.Agent(listen=f"127.0.0.1:{pair.target.port}")
     with pytest.raises(plait.ProtocolError):
         pair.agent.connect(b"not metadata")
+
+
+def test_settings_take_python_values():
+    plait.Agent(
+        listen="127.0.0.1:0", rails=["lo"], lend=False, peer_timeout=math.inf, connect_timeout=2.5
+    ).close()
+    with pytest.raises(TypeError, match="secret is text"):
+        plait.Agent(secret=b"a long and shared secret")
 
 
 def test_a_secret_keeps_strangers_from_the_metadata():

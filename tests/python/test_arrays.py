@@ -101,6 +101,7 @@ def test_read_only_memory_is_never_a_destination(pair, memory):
         (torch.ones(4, dtype=torch.complex64).conj(), "conjugation"),
         (torch.empty(4, device="meta"), "on meta"),
         (np.zeros(4, "datetime64[s]"), "cannot lend"),
+        (torch.empty(4, dtype=torch.bits16), "cannot lend"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -126,6 +127,27 @@ def test_a_refused_dlpack_tensor_is_given_back(pair, oddity, cause):
     assert producer.loans == 0
 
 
+@pytest.mark.parametrize("bytes_left", [0, 16, 4095])
+def test_a_tensor_that_outreaches_its_storage_is_refused(pair, region, bytes_left):
+    tensor = torch.zeros(512, dtype=torch.int64)[100:]
+    tensor.untyped_storage().resize_(bytes_left)
+    for use in (pair.agent.register, region.view, region[:].select):
+        with pytest.raises(plait.InvalidError, match="freed or shrunk"):
+            use(tensor)
+
+
+def test_a_tensor_that_only_wraps_another_is_refused(pair, region):
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            return wrapper
+
+    wrapper = torch.Tensor._make_wrapper_subclass(Wrapper, (8,), (1,), 4, dtype=torch.int64)
+    for use in (pair.agent.register, region[:].select):
+        with pytest.raises(plait.InvalidError, match="storage"):
+            use(wrapper)
+
+
 def test_pinned_memory_is_borrowed_until_its_region_closes(pair):
     memory = np.frombuffer(DATA, np.uint8)
     producer = dlpack.Producer(memory.ctypes.data, 8, dlpack.CUDA_HOST, offset=16)
@@ -145,7 +167,7 @@ def test_registered_memory_cannot_be_resized(pair):
 
 
 def test_slices_count_bytes_and_are_never_clipped(pair, region):
-    for chosen in (slice(5, 9), slice(None, 3), slice(-8, None), slice(4000, -1)):
+    for chosen in (slice(5, 9), slice(None, 3), slice(np.int8(-8), None), slice(4000, -1)):
         assert pair.bytes_of(region[chosen]) == DATA[chosen]
     for chosen in (slice(0, 4097), slice(9, 5), slice(-4097, None), slice(0, 1 << 70)):
         with pytest.raises(plait.RangeError):
@@ -182,10 +204,12 @@ def test_indices_come_in_any_integer_form(pair, region, indices):
         ([1 << 64], plait.RangeError, "63 bits"),
         (np.array([1.0]), plait.InvalidError, "integers"),
         (np.array([True]), plait.InvalidError, "integers"),
+        ([False, True], plait.InvalidError, "booleans"),
+        (torch.zeros(2).to(torch.float8_e4m3fn), plait.InvalidError, "integers"),
         (np.array([1], ">i4"), plait.InvalidError, "byte order"),
         (np.zeros((2, 2), int), plait.InvalidError, "1-dimensional"),
         ([1.0], TypeError, "float"),
-        (None, TypeError, "NoneType"),
+        ({1, 2}, TypeError, "integers, not set"),
     ],
 )
 def test_bad_indices_name_the_cause(region, indices, error, cause):
@@ -217,6 +241,27 @@ def test_blocks_span_regions_and_can_take_some_heads(pair):
     assert pair.bytes_of(heads) == cache[:, [7, 2]][..., 1, :].tobytes()
 
 
+@pytest.mark.parametrize(
+    ("shape", "cause"),
+    [
+        ({"length": 0}, "at least 1"),
+        ({"length": 8, "count": 0}, "at least 1"),
+        ({"length": 8, "count": 2}, "their stride"),
+        ({"offset": 8}, "their length"),
+    ],
+)
+def test_an_incomplete_block_shape_is_not_guessed_at(region, shape, cause):
+    with pytest.raises(plait.InvalidError, match=cause):
+        region.blocks([1], 64, **shape)
+
+
+def test_a_list_of_regions_means_each_in_turn(pair):
+    first, second = bytearray(1), bytearray(4)
+    local = [pair.agent.register(text) for text in (b"abc", b"de")]
+    pair.agent.write(local, [pair.offer(first), pair.offer(second)]).wait()
+    assert (first, second) == (b"a", b"bcde")
+
+
 @pytest.mark.parametrize("form", [list, np.array, np.asfortranarray, torch.tensor])
 def test_a_table_gives_ranges_or_runs(pair, region, form):
     regions = [region, pair.agent.register(b"0123456789")]
@@ -242,6 +287,8 @@ def test_any_view_moves_in_its_own_order(pair):
         view = view.transpose(random.permutation(4)) if random.random() < 0.5 else view
         assert pair.bytes_of(region.view(view)) == view.tobytes()
         assert pair.bytes_of(region.view(torch.from_numpy(view))) == view.tobytes()
+        flipped = np.flip(view, tuple(np.flatnonzero(random.integers(2, size=4))))
+        assert pair.bytes_of(region.view(flipped)) == flipped.tobytes()
 
 
 def test_a_read_into_a_view_leaves_the_gaps(pair):
@@ -255,8 +302,8 @@ def test_a_read_into_a_view_leaves_the_gaps(pair):
 def test_a_view_that_cannot_be_a_list_names_the_cause(pair):
     whole = np.zeros(64)
     region = pair.agent.register(whole[8:32])
-    with pytest.raises(plait.InvalidError, match="negative stride"):
-        region.view(whole[16:8:-1])
+    with pytest.raises(plait.RangeError, match="outside"):
+        region.view(whole[16:6:-1])
     with pytest.raises(plait.RangeError, match="not a view"):
         region.view(whole[:16])
     with pytest.raises(plait.RangeError, match="outside"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import signal
 import socket
 import sys
@@ -9,7 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from pairs import PATIENCE_S
+from pairs import PATIENCE_S, wait_until
 
 import plait
 
@@ -63,9 +64,9 @@ def endless_wait(request, held):
         }[request.param]
 
 
-def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(endless_wait):
+def interrupt(endless_wait):
     def tick_then_interrupt():
-        for _ in range(200):
+        for _ in range(100):
             threading.Event().wait(0.001)
         os.kill(os.getpid(), signal.SIGINT)
 
@@ -82,6 +83,21 @@ def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(endless_wait):
         ticker.join()
         sys.setswitchinterval(interval)
         signal.signal(signal.SIGINT, handler)
+
+
+def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(endless_wait):
+    interrupt(endless_wait)
+
+
+def test_ctrl_c_at_the_end_of_a_with_block_ends_the_transfer_first(held):
+    transfer, _ = start_read(held)
+
+    def leave_the_block():
+        with transfer:
+            pass
+
+    interrupt(leave_the_block)
+    assert transfer.done()
 
 
 def test_closing_the_agent_ends_another_threads_wait(held, endless_wait):
@@ -110,6 +126,40 @@ def test_the_event_loop_runs_while_transfers_are_awaited(held, relay):
         relay.release()
         await asyncio.wait_for(all_of_them, PATIENCE_S)
         assert received == bytes(range(250)) * 4
+
+    asyncio.run(main())
+
+
+def test_awaiting_needs_no_free_descriptor(held, relay):
+    async def main():
+        transfer, received = start_read(held)
+        waiting = asyncio.ensure_future(transfer)
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+        try:
+            await asyncio.sleep(0)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        relay.release()
+        await waiting
+        assert received == b"hello"
+
+    asyncio.run(main())
+
+
+def test_a_task_that_is_cancelled_again_and_again_still_outlasts_its_transfer(held, relay):
+    async def main():
+        memory = bytearray(5)
+        transfer = held.agent.write(held.agent.register(b"hello"), held.offer(memory))
+        wait_until(lambda: memory == b"hello")
+        waiting = asyncio.ensure_future(transfer)
+        for _ in range(5):
+            await asyncio.sleep(0)
+            waiting.cancel()
+        assert not waiting.done()
+        relay.release()
+        await asyncio.wait([waiting])
+        assert waiting.cancelled() and transfer.done()
 
     asyncio.run(main())
 
