@@ -145,6 +145,7 @@ plait_status plait_agent_create(const plait_agent_options *given, plait_agent **
     registry_init(&made->registry);
     inbox_init(&made->inbox);
     targets_init(&made->targets);
+    stream_table_init(&made->streams);
     if (start(made, &options, error)) {
         plait_agent_destroy(made);
         return error->status;

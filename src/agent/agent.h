@@ -2,6 +2,7 @@
 #define PLAIT_AGENT_AGENT_H
 
 #include "agent/inbox.h"
+#include "agent/streams/table.h"
 #include "agent/targets.h"
 #include "base/settings.h"
 #include "control/listener.h"
@@ -27,6 +28,7 @@ struct plait_agent {
     struct gpus gpus;
     struct inbox inbox;
     struct targets targets;
+    struct stream_table streams;
     struct listener listener;
 
     /* The first runs the listener, the timers and every express channel. It carries no bulk, so it

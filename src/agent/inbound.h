@@ -12,6 +12,7 @@ struct request {
     struct frame frame;
     struct copy_job job;
     struct letter *letter;
+    struct receive *receive; /* if it is part of a stream's message */
     uint64_t submitted_ns;
     uint32_t gpu_wait_us;
     struct list queued;

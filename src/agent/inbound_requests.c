@@ -1,6 +1,8 @@
 /* Reads requests, checks them, and applies them to host or GPU memory. */
 #include "agent/inbound.h"
 
+#include "agent/streams/frames.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -17,6 +19,8 @@ void request_free(struct request *request, bool settled)
     slot_release(&request->job.slot, settled);
     if (request->letter)
         inbox_discard(&connection->agent->inbox, request->letter);
+    if (request->receive)
+        stream_chunk_ends(request->receive, 0, false);
     layout_destroy(&request->job.layout);
     free(request);
 }
@@ -38,6 +42,9 @@ static void conclude(struct request *request)
         request->letter = NULL;
         connection->delivered = true;
     }
+    if (request->receive)
+        stream_chunk_ends(request->receive, request->frame.data_size, !outcome);
+    request->receive = NULL;
     if (request->frame.type == FRAME_WRITE) {
         record_apply(connection->record, request->frame.number, outcome);
         connection->slots_held[TO_GPU] -= request->job.slot.pool != NULL;
@@ -158,7 +165,7 @@ static enum io_result violation(struct inbound *connection, const struct frame *
     return IO_FAILED;
 }
 
-static enum io_result begin_transfer(struct request *request, struct reader *runs)
+static enum io_result begin_transfer(struct request *request, struct reader *body)
 {
     struct inbound *connection = request->connection;
     const struct frame *frame = &request->frame;
@@ -169,8 +176,12 @@ static enum io_result begin_transfer(struct request *request, struct reader *run
     job->more_follows = frame->flags & FRAME_MORE_FOLLOWS;
     job->abandoned = writing ? NULL : &connection->evicted;
     job->done = job_done;
-    if (runs_resolve(runs, frame, &connection->agent->registry, &job->layout, &job->error) ==
-        PLAIT_ERR_PROTOCOL) {
+    plait_agent *agent = connection->agent;
+    plait_status status =
+        frame->flags & FRAME_STREAMED
+            ? stream_chunk_begins(agent, body, frame, &job->layout, &request->receive, &job->error)
+            : runs_resolve(body, frame, &agent->registry, &job->layout, &job->error);
+    if (status == PLAIT_ERR_PROTOCOL) {
         connection->stream->error = job->error;
         request_free(request, true);
         return IO_FAILED;
@@ -181,8 +192,8 @@ static enum io_result begin_transfer(struct request *request, struct reader *run
         return IO_DONE;
     }
     if (frame->flags & FRAME_NOTIFIES && !job->error.status)
-        inbox_reserve(&connection->agent->inbox, connection->handshake.initiator_name,
-                      frame->message_size, &request->letter, &job->error);
+        inbox_reserve(&agent->inbox, connection->handshake.initiator_name, frame->message_size,
+                      &request->letter, &job->error);
     connection->receiving = request;
     connection->needs_slot = gpu_of(request) != NULL;
     if (!connection->needs_slot)

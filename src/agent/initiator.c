@@ -2,6 +2,7 @@
 
 #include "agent/link_transfer.h"
 #include "agent/outbound.h"
+#include "agent/streams/frames.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -54,6 +55,14 @@ static void report_rail(const struct initiator *initiator, unsigned index, struc
     list_append(&after->warnings, &warning->queued);
 }
 
+static void end_transfer(struct link_transfer *transfer, struct aftermath *after, uint64_t now_ns)
+{
+    if (transfer->stream)
+        parcel_ends(transfer);
+    transfer_end(&transfer->handle, now_ns);
+    list_append(&after->ended, &transfer->core.member);
+}
+
 static void act(struct initiator *initiator, const struct action *action, struct aftermath *after,
                 uint64_t now_ns)
 {
@@ -75,8 +84,7 @@ static void act(struct initiator *initiator, const struct action *action, struct
         chunk_dispose(action->chunk);
         break;
     case ACTION_END:
-        transfer_end(&container_of(action->transfer, struct link_transfer, core)->handle, now_ns);
-        list_append(&after->ended, &action->transfer->member);
+        end_transfer(container_of(action->transfer, struct link_transfer, core), after, now_ns);
         break;
     case ACTION_FORGET:
         list_append(&after->forgotten, &action->transfer->queued);
@@ -149,13 +157,18 @@ static void shut(struct initiator *initiator, plait_status status, const char *r
     link_shut(&initiator->link, &error, now_ns);
 }
 
+void initiator_shut(struct initiator *initiator, plait_status status, const char *reason)
+{
+    uint64_t now_ns = initiator_lock(initiator);
+    shut(initiator, status, reason, now_ns);
+    initiator_unlock(initiator, now_ns);
+}
+
 void initiator_close(struct initiator *initiator, plait_status status, const char *reason)
 {
     if (!initiator)
         return;
-    uint64_t now_ns = initiator_lock(initiator);
-    shut(initiator, status, reason, now_ns);
-    initiator_unlock(initiator, now_ns);
+    initiator_shut(initiator, status, reason);
     pthread_mutex_lock(&initiator->lock);
     while (!list_empty(&initiator->link.transfers))
         pthread_cond_wait(&initiator->quiet, &initiator->lock);

@@ -35,7 +35,9 @@ struct staged_chunk {
 plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
                              const struct address *dialled, struct initiator **initiator,
                              struct error *error);
-/* Closes its channels, waits until its transfers have let go of local memory, and drops the
+/* Closes its channels and stops its transfers, without waiting for either. */
+void initiator_shut(struct initiator *initiator, plait_status status, const char *reason);
+/* The same, but it waits until its transfers have let go of local memory, and drops the
  * caller's reference. Harmless on NULL. */
 void initiator_close(struct initiator *initiator, plait_status status, const char *reason);
 void initiator_release(struct initiator *initiator);

@@ -1,6 +1,7 @@
 #include "agent/link_transfer.h"
 
 #include "agent/outbound.h"
+#include "agent/streams/stream.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -66,8 +67,9 @@ static plait_status outcome(const plait_transfer *handle, struct error *error)
     if (!core->error.status)
         return PLAIT_OK;
     const char *what = core->op == OP_READ ? "READ from" : "WRITE to";
-    return fail(error, core->error.status, "%s \"%.48s\": %s",
-                transfer->local ? what : "notification to", transfer->initiator->peer_name,
+    if (!transfer->local)
+        what = transfer->stream ? "send to" : "notification to";
+    return fail(error, core->error.status, "%s \"%.48s\": %s", what, transfer->initiator->peer_name,
                 core->error.text);
 }
 
@@ -103,11 +105,19 @@ static void destroy(plait_transfer *handle)
     struct link_transfer *transfer = of_handle(handle);
     plait_pieces_release(transfer->local);
     plait_pieces_release(transfer->remote);
+    stream_release(transfer->stream);
     initiator_release(transfer->initiator);
     free(transfer);
 }
 
 static const struct transfer_kind on_a_link = {collect_answer, cancel, outcome, describe, destroy};
+
+void link_transfer_init(struct link_transfer *transfer, struct initiator *initiator)
+{
+    transfer_init(&transfer->handle, &on_a_link);
+    transfer->initiator = initiator;
+    transfer->core.deadline_ns = NEVER;
+}
 
 static struct link_transfer *make_transfer(struct initiator *initiator,
                                            const struct posting *posting)
@@ -116,8 +126,7 @@ static struct link_transfer *make_transfer(struct initiator *initiator,
     struct link_transfer *transfer = calloc(1, sizeof *transfer + options->notification_size);
     if (!transfer)
         return NULL;
-    transfer_init(&transfer->handle, &on_a_link);
-    transfer->initiator = initiator;
+    link_transfer_init(transfer, initiator);
     struct transfer *core = &transfer->core;
     if (posting->local) {
         ref_take(&posting->local->references);
@@ -130,13 +139,12 @@ static struct link_transfer *make_transfer(struct initiator *initiator,
     core->op = posting->op;
     core->staged = transfer->gpu != NULL;
     core->held = options->after_stream;
-    core->deadline_ns = options->timeout_ms
-                            ? deadline_after_ms(transfer->handle.posted_ns, options->timeout_ms)
-                            : NEVER;
+    if (options->timeout_ms)
+        core->deadline_ns = deadline_after_ms(transfer->handle.posted_ns, options->timeout_ms);
     core->notifies = options->notification != NULL;
     core->message_size = (uint32_t)options->notification_size;
     if (core->notifies)
-        memcpy(transfer->message, options->notification, options->notification_size);
+        transfer->message = memcpy(transfer + 1, options->notification, options->notification_size);
     return transfer;
 }
 
@@ -173,6 +181,19 @@ static plait_status hold(struct link_transfer *transfer, void *stream, struct he
     return PLAIT_OK;
 }
 
+plait_status link_transfer_launch(struct link_transfer *transfer, uint64_t now_ns,
+                                  struct error *error)
+{
+    struct link *link = &transfer->initiator->link;
+    if (link->shut) {
+        transfer->core.stopped = transfer->core.ended = true;
+        return fail(error, PLAIT_ERR_STALE, "the peer was invalidated or restarted just now");
+    }
+    ref_take(&transfer->handle.references);
+    link_post(link, &transfer->core, now_ns);
+    return PLAIT_OK;
+}
+
 static plait_status launch(struct link_transfer *transfer, const plait_transfer_options *options,
                            struct error *error)
 {
@@ -180,15 +201,8 @@ static plait_status launch(struct link_transfer *transfer, const plait_transfer_
     struct held_transfer *held = NULL;
     if (options->after_stream && hold(transfer, options->stream, &held, error))
         return error->status;
-    plait_status status = PLAIT_OK;
     uint64_t now_ns = initiator_lock(initiator);
-    if (initiator->link.shut) {
-        status = fail(error, PLAIT_ERR_STALE, "the peer was invalidated or restarted just now");
-        transfer->core.stopped = transfer->core.ended = true;
-    } else {
-        ref_take(&transfer->handle.references);
-        link_post(&initiator->link, &transfer->core, now_ns);
-    }
+    plait_status status = link_transfer_launch(transfer, now_ns, error);
     initiator_unlock_and_send(initiator, now_ns);
     if (held)
         stream_wait_start(&held->wait);

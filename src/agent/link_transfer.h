@@ -19,8 +19,9 @@ struct link_transfer {
     plait_pieces *local, *remote;
     struct gpu *gpu; /* of the local pieces */
     atomic_uint local_path, remote_path;
-    struct transfer core; /* under the initiator's lock */
-    uint8_t message[];
+    struct transfer core;   /* under the initiator's lock */
+    plait_stream *stream;   /* if it is a parcel on one */
+    const uint8_t *message; /* the notification, or the parcel's bytes */
 };
 
 static inline struct link_transfer *transfer_of(const struct chunk *chunk)
@@ -31,6 +32,11 @@ static inline struct link_transfer *transfer_of(const struct chunk *chunk)
 /* Takes the reference to `initiator`. Between agent_enter() and agent_leave(). */
 plait_status link_transfer_post(struct initiator *initiator, const struct posting *posting,
                                 plait_transfer **handle, struct error *error);
+/* Its parts, for a WRITE made elsewhere: in zeroed memory from malloc(), taking the reference to
+ * `initiator`; then under that one's lock. */
+void link_transfer_init(struct link_transfer *transfer, struct initiator *initiator);
+plait_status link_transfer_launch(struct link_transfer *transfer, uint64_t now_ns,
+                                  struct error *error);
 void transfer_note_paths(struct link_transfer *transfer, unsigned local, unsigned remote);
 
 #endif

@@ -2,6 +2,7 @@
 #include "agent/outbound.h"
 
 #include "agent/link_transfer.h"
+#include "agent/streams/frames.h"
 
 #include <inttypes.h>
 
@@ -27,7 +28,9 @@ static plait_status lay_out(struct layout *layout, struct chunk *chunk, struct e
         return layout_add_buffer(layout, slot_bytes(&staged->job.slot), chunk->bytes, error);
     if (!chunk->bytes)
         return PLAIT_OK;
-    if (layout_add_pieces(layout, transfer->local, chunk->position, chunk->bytes, error))
+    if (transfer->stream
+            ? layout_add_buffer(layout, transfer->message + chunk->position, chunk->bytes, error)
+            : layout_add_pieces(layout, transfer->local, chunk->position, chunk->bytes, error))
         return error->status;
     transfer_note_paths(transfer, tcp_path(layout), 0);
     return PLAIT_OK;
@@ -93,8 +96,12 @@ static bool queue_frame(struct outbound *connection)
             return false;
     }
     struct writer header = frame_begin(&out);
-    if (chunk && chunk->bytes)
+    if (chunk && transfer_of(chunk)->stream) {
+        frame.flags = (frame.flags & ~FRAME_NOTIFIES) | FRAME_STREAMED;
+        parcel_write_body(&out, transfer_of(chunk), chunk);
+    } else if (chunk && chunk->bytes) {
         runs_write(&out, chunk->transfer->remote, chunk->position, chunk->bytes);
+    }
     frame_finish(&header, &out, &frame);
     tcp_queue(connection->stream, &out);
     if (chunk && frame.type == FRAME_WRITE) {

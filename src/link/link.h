@@ -194,10 +194,13 @@ bool link_is_empty(const struct link *link);
 /* ---- Transfers ---- */
 
 void link_post(struct link *link, struct transfer *transfer, uint64_t now_ns);
-/* These two may be called at any time after the post, even on a forgotten transfer. */
+/* These three may be called at any time after the post, even on a forgotten transfer. */
 void link_release_hold(struct link *link, struct transfer *transfer, uint64_t now_ns);
 void link_stop(struct link *link, struct transfer *transfer, const struct error *error,
                uint64_t now_ns);
+/* Stops it, and ends it without waiting for the peer's answers. */
+void link_abandon(struct link *link, struct transfer *transfer, const struct error *error,
+                  uint64_t now_ns);
 
 /* ---- Staging ---- */
 

@@ -107,6 +107,13 @@ void link_stop(struct link *link, struct transfer *transfer, const struct error 
     scheduler_wake(link, now_ns);
 }
 
+void link_abandon(struct link *link, struct transfer *transfer, const struct error *error,
+                  uint64_t now_ns)
+{
+    transfer->gave_up = true;
+    link_stop(link, transfer, error, now_ns);
+}
+
 void transfer_abandon(struct link *link, struct transfer *transfer, const struct error *error,
                       uint64_t now_ns)
 {

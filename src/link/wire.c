@@ -67,6 +67,33 @@ plait_status fence_report_read(struct reader *in, struct fence_report *report, s
     return PLAIT_OK;
 }
 
+void stream_header_write(struct writer *out, const struct stream_header *header)
+{
+    write_u8(out, header->kind);
+    write_u64(out, header->to);
+    write_u64(out, header->from);
+    write_varint(out, header->number);
+    write_varint(out, header->size);
+    write_varint(out, header->offset);
+}
+
+plait_status stream_header_read(struct reader *in, const struct frame *frame,
+                                struct stream_header *header, struct error *error)
+{
+    header->kind = read_u8(in);
+    header->to = read_u64(in);
+    header->from = read_u64(in);
+    header->number = read_varint(in);
+    header->size = read_varint(in);
+    header->offset = read_varint(in);
+    if (in->overrun || frame->type != FRAME_WRITE || frame->message_size || !header->from ||
+        header->kind >= STREAM_KIND_COUNT ||
+        header->size > (header->kind == STREAM_MESSAGE ? MAX_STREAM_MESSAGE : 0) ||
+        header->offset > header->size || frame->data_size > header->size - header->offset)
+        return fail(error, PLAIT_ERR_PROTOCOL, "a stream's frame is malformed");
+    return PLAIT_OK;
+}
+
 /* A run repeats the key and the length of the one before unless its tag says otherwise. */
 enum {
     RUN_NEW_KEY = 1 << 0,

@@ -38,6 +38,7 @@ enum {
     FRAME_MORE_FOLLOWS = 1 << 1, /* WRITE, READ: nobody waits for this chunk in particular */
     FRAME_MAY_LEND = 1 << 2,     /* READ */
     FRAME_LENT = 1 << 3,         /* ANSWER: send a RECEIPT */
+    FRAME_STREAMED = 1 << 4,     /* WRITE: the body is a stream_header instead of runs */
 };
 
 struct frame {
@@ -62,6 +63,22 @@ enum {
     FENCE_REPORT_SIZE = 8 + FRAME_WINDOW
 };
 
+enum stream_kind {
+    STREAM_MESSAGE,
+    STREAM_OPEN,   /* the sender's own address follows */
+    STREAM_CREDIT, /* `number` receives have been posted; from the sender it is only a probe */
+    STREAM_CLOSE,
+    STREAM_KIND_COUNT
+};
+
+#define MAX_STREAM_MESSAGE (1ULL << 40)
+
+struct stream_header {
+    enum stream_kind kind;
+    uint64_t to, from; /* the keys of the two ends */
+    uint64_t number, size, offset;
+};
+
 static inline uint8_t status_to_wire(plait_status status)
 {
     return (uint8_t)-status;
@@ -79,6 +96,11 @@ plait_status frame_read(struct reader *in, struct frame *frame, struct error *er
 
 void fence_report_write(struct writer *out, const struct fence_report *report);
 plait_status fence_report_read(struct reader *in, struct fence_report *report, struct error *error);
+
+void stream_header_write(struct writer *out, const struct stream_header *header);
+/* Checks that the frame's data lies within the message. */
+plait_status stream_header_read(struct reader *in, const struct frame *frame,
+                                struct stream_header *header, struct error *error);
 
 /* Describes a chunk of the peer's memory. */
 void runs_write(struct writer *out, const plait_pieces *pieces, uint64_t position, uint32_t bytes);
