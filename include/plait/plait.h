@@ -138,6 +138,15 @@ PLAIT_API uint16_t plait_agent_port(const plait_agent *agent);
  * may connect. Free them with plait_free(). */
 PLAIT_API plait_status plait_agent_metadata(plait_agent *agent, void **bytes, size_t *size);
 PLAIT_API void plait_free(void *bytes);
+/* Gives the metadata to others, who then find the agent as "name://NAME". `where` is "etcd", whose
+ * entry is kept current from then on, even if this call times out, or a listener of NIXL's
+ * protocol, "nixl://HOST:PORT". Whoever can read it there may connect. The timeout cannot be 0. */
+PLAIT_API plait_status plait_agent_publish(plait_agent *agent, const char *where,
+                                           int64_t timeout_ms);
+/* Deletes the entry in etcd and tells those who got the metadata by NIXL's protocol, which
+ * invalidates the peers that they made from it. It revokes nothing. Destroying an agent does this
+ * too, and waits at most a second for etcd. */
+PLAIT_API plait_status plait_agent_withdraw(plait_agent *agent, int64_t timeout_ms);
 
 /* ---- Regions ---- */
 
@@ -201,6 +210,8 @@ PLAIT_API void plait_grant_revoke(plait_grant *grant);
 /* ---- Peers ---- */
 
 /* Fetches metadata from the listener at "HOST", "HOST:PORT" or "[::1]:PORT" (port 8888 by default).
+ * "nixl://HOST:PORT" asks in NIXL's protocol, and "name://NAME" finds an agent that has published
+ * itself in etcd or to this one; such a peer is invalidated when its agent withdraws.
  * A peer that has not started yet is tried again until the timeout, which cannot be 0. */
 PLAIT_API plait_status plait_connect(plait_agent *agent, const char *address, int64_t timeout_ms,
                                      plait_peer **peer);
@@ -208,7 +219,7 @@ PLAIT_API plait_status plait_connect(plait_agent *agent, const char *address, in
  * in the background, and a failure to reach the peer shows in its transfers. */
 PLAIT_API plait_status plait_connect_metadata(plait_agent *agent, const void *bytes, size_t size,
                                               plait_peer **peer);
-/* Fetches the peer's current metadata. A peer that was reached through its listener is followed
+/* Fetches the peer's current metadata. A peer that was reached with plait_connect() is followed
  * across a restart; handles to the old process's regions then fail as stale. */
 PLAIT_API plait_status plait_peer_refresh(plait_peer *peer, int64_t timeout_ms);
 /* The same, with metadata that came some other way. */
