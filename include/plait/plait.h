@@ -137,6 +137,9 @@ PLAIT_API uint16_t plait_agent_port(const plait_agent *agent);
 /* What a peer needs to reach this agent and its regions as they are now. Whoever holds these bytes
  * may connect. Free them with plait_free(). */
 PLAIT_API plait_status plait_agent_metadata(plait_agent *agent, void **bytes, size_t *size);
+/* The same in NIXL's format. NIXL finds in it the backend ucx and the regions opened to that;
+ * Plait finds everything. */
+PLAIT_API plait_status plait_agent_nixl_metadata(plait_agent *agent, void **bytes, size_t *size);
 PLAIT_API void plait_free(void *bytes);
 /* Gives the metadata to others, who then find the agent as "name://NAME". `where` is "etcd", whose
  * entry is kept current from then on, even if this call times out, or a listener of NIXL's
@@ -147,6 +150,27 @@ PLAIT_API plait_status plait_agent_publish(plait_agent *agent, const char *where
  * invalidates the peers that they made from it. It revokes nothing. Destroying an agent does this
  * too, and waits at most a second for etcd. */
 PLAIT_API plait_status plait_agent_withdraw(plait_agent *agent, int64_t timeout_ms);
+
+/* ---- Backends ---- */
+
+/* What a backend can do and promise, as bits. */
+enum {
+    PLAIT_CAN_CUDA = 1 << 0,     /* moves GPU memory, where there is a GPU */
+    PLAIT_CAN_PROTECT = 1 << 1,  /* the target checks keys, rights and bounds, and can revoke */
+    PLAIT_CAN_FAILOVER = 1 << 2, /* a transfer outlives the loss of a rail */
+    PLAIT_CAN_NIXL = 1 << 3,     /* the peer may be a NIXL agent */
+};
+
+typedef struct plait_backend_info {
+    size_t struct_size;
+    uint32_t capabilities; /* PLAIT_CAN_ bits */
+    char version[64];      /* of the library that it loaded, or Plait's */
+} plait_backend_info;
+
+/* Loads "tcp", "nccl-net" or "ucx" as an agent with these `settings` would, which may be NULL. It
+ * fails, with the cause, if the backend cannot be used on this host. */
+PLAIT_API plait_status plait_backend_describe(const char *name, const char *const *settings,
+                                              plait_backend_info *info);
 
 /* ---- Regions ---- */
 
@@ -215,8 +239,8 @@ PLAIT_API void plait_grant_revoke(plait_grant *grant);
  * A peer that has not started yet is tried again until the timeout, which cannot be 0. */
 PLAIT_API plait_status plait_connect(plait_agent *agent, const char *address, int64_t timeout_ms,
                                      plait_peer **peer);
-/* Takes bytes from plait_agent_metadata(), the agent's own too. It does not wait: the link comes up
- * in the background, and a failure to reach the peer shows in its transfers. */
+/* Takes metadata in Plait's format or NIXL's, the agent's own too. It does not wait: the link comes
+ * up in the background, and a failure to reach the peer shows in its transfers. */
 PLAIT_API plait_status plait_connect_metadata(plait_agent *agent, const void *bytes, size_t size,
                                               plait_peer **peer);
 /* Fetches the peer's current metadata. A peer that was reached with plait_connect() is followed

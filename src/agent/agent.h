@@ -30,6 +30,7 @@ struct plait_agent {
     struct targets targets;
     struct stream_table streams;
     struct listener listener;
+    struct ucx_worker *ucx; /* NULL unless the setting `backends` has it */
 
     /* The first runs the listener, the timers and every express channel. It carries no bulk, so it
      * is usually asleep, and the kernel runs it at once when something small arrives. */

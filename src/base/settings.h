@@ -24,6 +24,7 @@ bool backend_find(const char *name, enum backend *backend);
 struct settings {
     char backend_names[SETTING_TEXT_SIZE];
     char plugin[SETTING_TEXT_SIZE];
+    char ucx_library[SETTING_TEXT_SIZE];
     char rails[SETTING_TEXT_SIZE];
     char bind[SETTING_TEXT_SIZE];
     char advertise[SETTING_TEXT_SIZE];
