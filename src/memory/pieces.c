@@ -96,6 +96,7 @@ static plait_status add_place(plait_pieces *pieces, plait_region *region, uint64
             return fail(error, PLAIT_ERR_INVALID,
                         "a list cannot mix host and GPU memory, or two GPUs; post one for each");
         pieces->read_only |= region->read_only;
+        pieces->lacks_ucx |= !region_has_ucx(region);
         ref_take(&region->references);
     }
     pieces->place_count++;
@@ -293,6 +294,7 @@ static plait_status fill_selection(plait_pieces *pieces, plait_pieces *from,
     pieces->from = from;
     pieces->sample = from->sample;
     pieces->read_only = from->read_only;
+    pieces->lacks_ucx = from->lacks_ucx;
     if (!from->starts) {
         pieces->entry_bytes = from->entry_bytes;
         return add_bytes(pieces, from->entry_bytes, count, error);

@@ -29,6 +29,7 @@ struct plait_pieces {
     /* The first region; the others have the same owner and memory. NULL in a list of nothing. */
     plait_region *sample;
     bool read_only; /* some region cannot be a destination */
+    bool lacks_ucx; /* some region is not open to that backend */
     uint64_t bytes;
     size_t entry_count;
     uint64_t entry_bytes; /* if all entries are equal, else 0 */
