@@ -10,5 +10,6 @@
 bool run_serve(const struct options *options);
 bool run_bench(const struct options *options);
 bool run_demo(const struct options *options);
+bool run_nixl_plugin_dir(const struct options *options);
 
 #endif

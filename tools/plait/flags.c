@@ -10,6 +10,10 @@ const struct command_info commands[COMMAND_COUNT] = {
                        "Time and check transfers to a server, or to a process of its own",
                        run_bench},
     [COMMAND_DEMO] = {"demo", "", "Move one KV cache between two processes and check it", run_demo},
+    [COMMAND_NIXL_PLUGIN_DIR] =
+        {"nixl-plugin-dir", "",
+         "Print a directory for NIXL_PLUGIN_DIR, with the backend PLAIT and NIXL's own",
+         run_nixl_plugin_dir},
 };
 
 #define INTO(value_kind, name) .kind = VALUE_##value_kind, .field = offsetof(struct options, name)

@@ -15,7 +15,8 @@ enum command {
     COMMAND_NONE,
     COMMAND_SERVE,
     COMMAND_BENCH,
-    COMMAND_DEMO
+    COMMAND_DEMO,
+    COMMAND_NIXL_PLUGIN_DIR
 };
 enum operation {
     OPERATION_WRITE,
