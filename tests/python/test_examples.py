@@ -1,14 +1,22 @@
 """Both examples, as processes: on the CPU with a real model, and on a GPU with a seeded one."""
 
 import json
+import multiprocessing
 import re
+import runpy
 import socket
-import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 
 import pytest
 
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+FRAMEWORKS = [
+    "transformers.models.auto.modeling_auto",
+    "transformers.models.auto.tokenization_auto",
+    "transformers.models.llama.modeling_llama",
+]
 PROMPT = "The three largest planets of the solar system are"
 NEW_TOKENS = 16
 SEEDED_CONFIG = {
@@ -38,20 +46,57 @@ def model(device, tmp_path):
     return str(tmp_path / "config.json")
 
 
+def run_example(script, *arguments):
+    sys.argv = [script, *arguments]
+    runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+
+
+def generate_in_one_process(model, device):
+    from common import encode, load_model
+
+    prompt = encode(model, PROMPT).to(device)
+    output = load_model(model, device).generate(prompt, max_new_tokens=NEW_TOKENS, do_sample=False)
+    assert len(set(output[0, prompt.shape[1] :].tolist())) > NEW_TOKENS // 3
+    print(f"tokens: {output[0].tolist()}")
+
+
+def print_to(path, function, arguments):
+    with open(path, "w") as output, redirect_stdout(output):
+        function(*arguments)
+
+
 @pytest.fixture
-def start(source_dir, model, device, monkeypatch):
+def start(device, tmp_path, monkeypatch):
+    """Runs a function in a new process. Calling the result waits, and gives what it printed."""
     # The processes share the cores, and idle OpenMP threads spin.
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.syspath_prepend(EXAMPLES)
+    # Imports take most of the time, so a server does them once. CUDA might not survive its forks.
+    context = multiprocessing.get_context("forkserver" if device == "cpu" else "spawn")
+    context.set_forkserver_preload(FRAMEWORKS)
+    processes = []
 
-    def launch(example, *arguments):
-        script = source_dir / "examples" / example
-        command = [sys.executable, script, *arguments, "--model", model, "--device", device]
-        process = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
-        stack.callback(process.kill)
-        return process
+    def launch(function, *arguments):
+        path = tmp_path / f"output {len(processes)}"
+        process = context.Process(target=print_to, args=(path, function, arguments))
+        process.start()
+        processes.append(process)
 
-    with ExitStack() as stack:
-        yield launch
+        def output():
+            process.join(240 if device == "cpu" else 40)
+            assert process.exitcode == 0
+            return path.read_text()
+
+        return output
+
+    yield launch
+    for process in processes:
+        process.kill()
+
+
+@pytest.fixture
+def example(start, model, device):
+    return lambda *command: start(run_example, *command, "--model", model, "--device", device)
 
 
 @pytest.fixture
@@ -68,37 +113,25 @@ def reserve_address():
         yield reserve
 
 
-def output_of(process, device):
-    output, _ = process.communicate(timeout=240 if device == "cpu" else 40)
-    assert process.returncode == 0
-    return output
-
-
 def test_decoding_from_a_pulled_cache_gives_the_tokens_of_one_process(
-    start, reserve_address, model, device, source_dir, monkeypatch
+    start, example, reserve_address, model, device
 ):
     flags = ["--address", reserve_address(), "--prompt", PROMPT, "--tokens", str(NEW_TOKENS)]
-    prefill = start("disaggregated_inference.py", "prefill", *flags)
-    decode = start("disaggregated_inference.py", "decode", *flags)
-
-    monkeypatch.syspath_prepend(source_dir / "examples")
-    from common import encode, load_model
-
-    prompt = encode(model, PROMPT).to(device)
-    alone = load_model(model, device).generate(prompt, max_new_tokens=NEW_TOKENS, do_sample=False)
-    assert len(set(alone[0, prompt.shape[1] :].tolist())) > NEW_TOKENS // 3
-    assert f"tokens: {alone[0].tolist()}\n" in output_of(decode, device)
-    assert "decode has the cache" in output_of(prefill, device)
+    prefill = example("disaggregated_inference.py", "prefill", *flags)
+    decode = example("disaggregated_inference.py", "decode", *flags)
+    expected = start(generate_in_one_process, model, device)
+    assert expected() in decode()
+    assert "decode has the cache" in prefill()
 
 
-def test_workers_end_with_the_trainers_weights(start, reserve_address, device):
+def test_workers_end_with_the_trainers_weights(example, reserve_address):
     addresses = reserve_address(), reserve_address()
-    whole = start("weight_sync.py", "worker", addresses[0])
-    sliced = start("weight_sync.py", "worker", addresses[1], "--rank", "1", "--ranks", "2")
-    trainer = start("weight_sync.py", "trainer", *addresses)
+    whole = example("weight_sync.py", "worker", addresses[0])
+    sliced = example("weight_sync.py", "worker", addresses[1], "--rank", "1", "--ranks", "2")
+    trainer = example("weight_sync.py", "trainer", *addresses)
 
-    def digests(process):
-        return dict(re.findall(r"^(rank \d of \d): (\w{64})$", output_of(process, device), re.M))
+    def digests(output):
+        return dict(re.findall(r"^(rank \d of \d): (\w{64})$", output(), re.M))
 
     expected = digests(trainer)
     assert len(set(expected.values())) == 2

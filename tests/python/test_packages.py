@@ -30,10 +30,12 @@ def children_import_the_same(monkeypatch):
 
 @pytest.fixture(scope="module")
 def distributions(source_dir, tmp_path_factory):
-    """The sdist, and the wheel that is made from it."""
+    """The sdist, and the wheel that pip makes from it, as it does to install it."""
     directory = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", directory, source_dir)
-    return next(directory.glob("*.tar.gz")), next(directory.glob("*.whl"))
+    run(sys.executable, "-m", "build", "--no-isolation", "--sdist", "-o", directory, source_dir)
+    (sdist,) = directory.iterdir()
+    run(sys.executable, "-m", "pip", "wheel", "--no-cache-dir", "-w", directory, sdist)
+    return sdist, next(directory.glob("*.whl"))
 
 
 def install(requirement, venv, **variables):
@@ -59,7 +61,7 @@ def check(venv):
     assert bench(venv)["verified"]
 
 
-def test_the_wheel_works_with_nothing_else_installed(distributions, wheel_venv):
+def test_the_sdists_wheel_works_with_nothing_else_installed(distributions, wheel_venv):
     assert distributions[1].name.startswith(f"plait-{plait.__version__}-cp311-abi3-linux_")
     check(wheel_venv)
     assert list(wheel_venv.glob("lib/*/site-packages/plait/py.typed"))
@@ -80,10 +82,6 @@ def test_a_c_program_builds_against_the_wheel(wheel_venv, tmp_path):
     run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", tmp_path / "build")
     assert run(tmp_path / "build/program") == expected
-
-
-def test_the_sdist_installs(distributions, tmp_path):
-    check(install(distributions[0], tmp_path / "venv", **QUICK_BUILD))
 
 
 def test_a_git_repository_installs(distributions, tmp_path):
