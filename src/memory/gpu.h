@@ -18,6 +18,21 @@ struct gpus {
     struct gpu *_Atomic at[MAX_GPUS];
     uint64_t staging_bytes;
     struct logger *logger;
+
+    /* For a network that reaches GPU memory itself. If `wants_direct` is set before any memory is
+     * registered, the first GPU becomes `direct`, and its outgoing slots get twins on the GPU. */
+    bool wants_direct, direct_by_copies;
+    struct gpu *_Atomic direct;
+};
+
+/* Bytes of a chunk that lie in GPU memory. TCPX lists what it received in this very form. */
+struct fragment {
+    uint32_t offset, length;
+    uint64_t position; /* in the chunk */
+};
+
+enum {
+    MAX_FRAGMENTS = 2048
 };
 
 /* Moves one chunk between a slot and GPU memory. It is the GPU thread's from gpu_submit() until
@@ -32,6 +47,13 @@ struct copy_job {
     bool more_follows;            /* it can wait a little, to share a launch */
     const atomic_bool *abandoned; /* optional; checked before the copy starts */
     void (*done)(struct copy_job *job);
+
+    /* With `base`, on the direct GPU only, the chunk is not in the slot but in these fragments,
+     * which are in order and cover it; without any, it is in one piece at `base`. */
+    uint64_t base;
+    const struct fragment *fragments;
+    uint32_t fragment_count;
+    bool to_host; /* the layout is pinned host memory */
 
     struct error error; /* the outcome */
     uint8_t path;       /* a PLAIT_PATH_ bit */
@@ -63,6 +85,8 @@ plait_status gpus_adopt_memory(struct gpus *gpus, void *address, uint64_t size, 
 bool is_gpu_memory(void *address);
 
 struct staging *gpu_staging(struct gpu *gpu, enum direction direction);
+/* Where on the direct GPU an outgoing slot has its twin. */
+uint64_t gpu_slot_twin(const struct gpu *gpu, struct slot *slot);
 /* Why a job took PLAIT_PATH_PLAIN_COPIES. */
 const char *gpu_slow_reason(void);
 void gpu_submit(struct gpu *gpu, struct copy_job *job);

@@ -66,6 +66,15 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice device)
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device)
+{
+    TRY(check_device(device));
+    if (size <= 0)
+        return CUDA_ERROR_INVALID_VALUE;
+    snprintf(id, size, "0000:%02X:00.0", 0xA0 + device);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     TRY(check_device(device));

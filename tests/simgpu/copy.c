@@ -82,6 +82,31 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream 
     return copy_later((struct copy){to, from, size, .to_device = false}, stream);
 }
 
+struct device_copy {
+    CUdeviceptr to, from;
+    size_t size;
+};
+
+static void run_device_copy(const void *arguments, CUresult stream_error)
+{
+    (void)stream_error;
+    const struct device_copy *copy = arguments;
+    memory_freeze();
+    memcpy(device_bytes(copy->to, copy->size, NULL), device_bytes(copy->from, copy->size, NULL),
+           copy->size);
+    memory_thaw();
+}
+
+CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    TRY(current_context(NULL));
+    if (size == 0)
+        return CUDA_SUCCESS;
+    COUNT(async_copies, 1);
+    struct device_copy copy = {to, from, size};
+    return stream_submit(stream, WORK_COPY, run_device_copy, &copy, sizeof copy);
+}
+
 static void run_fill(const void *arguments, CUresult stream_error)
 {
     (void)stream_error;

@@ -71,12 +71,27 @@ static plait_status pin_memory(struct gpu *gpu, size_t bytes, struct error *erro
     return PLAIT_OK;
 }
 
+static plait_status open_direct(struct gpu *gpu, cuda_function kernel, size_t slot_bytes,
+                                struct copy_task *tables, struct error *error)
+{
+    gpu->twin_bytes = slot_bytes;
+    if (cuda_check(error, cuda.allocate(&gpu->twins, slot_bytes),
+                   "allocate GPU memory to send from (see PLAIT_STAGING)"))
+        return error->status;
+    for (size_t direction = 0; direction < DIRECTION_COUNT; direction++)
+        if (placer_open(&gpu->placers[direction], direction, kernel,
+                        tables + direction * MAX_BATCH_TASKS, error))
+            return error->status;
+    return PLAIT_OK;
+}
+
 static plait_status open_staging(struct gpu *gpu, const struct gpus *gpus, struct error *error)
 {
     unsigned slot_count = (unsigned)(gpus->staging_bytes / SLOT_BYTES);
     size_t slot_bytes = (size_t)slot_count * SLOT_BYTES;
     size_t direction_bytes = slot_bytes + TASK_TABLE_BYTES;
-    if (pin_memory(gpu, DIRECTION_COUNT * direction_bytes, error))
+    bool direct = gpus->wants_direct && !gpus->direct;
+    if (pin_memory(gpu, DIRECTION_COUNT * (direction_bytes + direct * TASK_TABLE_BYTES), error))
         return error->status;
     cuda_function kernel = load_kernel(gpu, gpus->logger);
     for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++) {
@@ -86,15 +101,22 @@ static plait_status open_staging(struct gpu *gpu, const struct gpus *gpus, struc
                         slot_bytes, error))
             return error->status;
     }
-    return PLAIT_OK;
+    if (!direct)
+        return PLAIT_OK;
+    return open_direct(gpu, gpus->direct_by_copies ? NULL : kernel, slot_bytes,
+                       (void *)(gpu->pinned + DIRECTION_COUNT * direction_bytes), error);
 }
 
 static void close_staging(struct gpu *gpu)
 {
     for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++) {
         copier_close(&gpu->copiers[direction]);
+        placer_close(&gpu->placers[direction]);
         staging_destroy(&gpu->staging[direction]);
     }
+    if (gpu->twins)
+        cuda.free(gpu->twins);
+    gpu->twins = 0;
     if (gpu->module)
         cuda.module_unload(gpu->module);
     if (gpu->pinned)
@@ -114,6 +136,8 @@ plait_status gpus_add_staging(struct gpus *gpus, struct gpu *gpu, struct error *
         if (status)
             close_staging(gpu);
         atomic_store(&gpu->has_staging, status == PLAIT_OK);
+        if (gpu->twins)
+            gpus->direct = gpu;
     }
     pthread_mutex_unlock(&gpus->lock);
     return status;
@@ -155,6 +179,8 @@ static plait_status open_gpu(struct gpus *gpus, int ordinal, struct error *error
     char name[16];
     snprintf(name, sizeof name, "plait-gpu%u", (uint8_t)ordinal);
     if (cuda_check(error, cuda.device_get(&gpu->device, ordinal), "find the GPU") ||
+        cuda_check(error, cuda.device_bus_id(gpu->bus_id, sizeof gpu->bus_id, gpu->device),
+                   "locate the GPU") ||
         cuda_check(error, cuda.context_retain(&gpu->context, gpu->device), "open the GPU") ||
         thread_start(&gpu->thread, name, gpu_thread, gpu, error)) {
         close_gpu(gpu);
@@ -196,6 +222,12 @@ void gpus_close(struct gpus *gpus)
 struct staging *gpu_staging(struct gpu *gpu, enum direction direction)
 {
     return &gpu->staging[direction];
+}
+
+uint64_t gpu_slot_twin(const struct gpu *gpu, struct slot *slot)
+{
+    _Static_assert(FROM_GPU == 0, "its slots come first");
+    return gpu->twins + (uint64_t)(slot_bytes(slot) - gpu->pinned);
 }
 
 const char *gpu_slow_reason(void)

@@ -3,6 +3,7 @@
 #define PLAIT_MEMORY_CUDA_DEVICE_H
 
 #include "memory/cuda/copier.h"
+#include "memory/cuda/placer.h"
 
 enum gpu_rest {
     GPU_AWAKE,
@@ -12,6 +13,7 @@ enum gpu_rest {
 
 struct gpu {
     int ordinal, device;
+    char bus_id[32];
     cuda_context context;
     pthread_t thread;
     bool thread_started;
@@ -24,6 +26,10 @@ struct gpu {
     cuda_module module;
     struct staging staging[DIRECTION_COUNT];
     struct copier copiers[DIRECTION_COUNT];
+    /* The direct GPU's. */
+    uint64_t twins;
+    size_t twin_bytes;
+    struct placer placers[DIRECTION_COUNT];
 
     pthread_mutex_t lock;
     struct list new_jobs, new_waits;

@@ -33,6 +33,7 @@ enum {
     X(init, cuInit, (unsigned))                                                                    \
     X(error_name, cuGetErrorName, (cuda_result, const char **))                                    \
     X(device_get, cuDeviceGet, (int *, int))                                                       \
+    X(device_bus_id, cuDeviceGetPCIBusId, (char *, int, int))                                      \
     X(context_retain, cuDevicePrimaryCtxRetain, (cuda_context *, int))                             \
     X(context_release, cuDevicePrimaryCtxRelease_v2, (int))                                        \
     X(context_push, cuCtxPushCurrent_v2, (cuda_context))                                           \
@@ -48,6 +49,7 @@ enum {
     X(unpin, cuMemHostUnregister, (void *))                                                        \
     X(copy_to_host, cuMemcpyDtoHAsync_v2, (void *, uint64_t, size_t, cuda_stream))                 \
     X(copy_to_device, cuMemcpyHtoDAsync_v2, (uint64_t, const void *, size_t, cuda_stream))         \
+    X(copy_on_device, cuMemcpyDtoDAsync_v2, (uint64_t, uint64_t, size_t, cuda_stream))             \
     X(stream_create, cuStreamCreateWithPriority, (cuda_stream *, unsigned, int))                   \
     X(stream_destroy, cuStreamDestroy_v2, (cuda_stream))                                           \
     X(stream_synchronize, cuStreamSynchronize, (cuda_stream))                                      \

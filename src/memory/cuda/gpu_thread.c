@@ -49,7 +49,10 @@ static bool accept_jobs(struct gpu *gpu, struct work *work, uint64_t now_ns)
             continue;
         }
         spans += job->layout.span_count;
-        copier_accept(&gpu->copiers[job->direction], job, now_ns);
+        if (job->base)
+            placer_accept(&gpu->placers[job->direction], job);
+        else
+            copier_accept(&gpu->copiers[job->direction], job, now_ns);
     }
     return any;
 }
@@ -65,6 +68,10 @@ static bool advance(struct gpu *gpu, struct work *work, bool *idle)
     for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++) {
         progressed |= copier_advance(&gpu->copiers[direction], now_ns);
         *idle &= copier_idle(&gpu->copiers[direction]);
+        if (gpu->twins) {
+            progressed |= placer_advance(&gpu->placers[direction]);
+            *idle &= placer_idle(&gpu->placers[direction]);
+        }
     }
     return progressed;
 }
