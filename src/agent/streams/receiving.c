@@ -6,8 +6,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* The stream's lists, the user and each arriving chunk hold a reference. Under the stream's lock.
- */
+/* Larger early messages are copied by workers, since one caller may serve many streams. */
+enum {
+    MAX_COPIED_BY_CALLER = 32 * KIB
+};
+
+/* The stream's lists, the user, each arriving chunk and the copier hold a reference. Under the
+ * stream's lock. */
 struct receive {
     plait_transfer handle;
     plait_stream *stream;
@@ -19,9 +24,12 @@ struct receive {
     uint64_t capacity;
 
     plait_region *place; /* guards where the bytes go; set by the first chunk */
-    void *spare;         /* that place, if the message came before its receive */
+    struct spare *spare; /* that place, if the message came before its receive */
     uint64_t size, arrived;
     bool whole, failed;
+
+    struct actor copier;
+    struct gate copying;
 };
 
 static struct receive *of_handle(const plait_transfer *handle)
@@ -89,9 +97,8 @@ static void end(struct receive *receive, bool failed)
 {
     if (receive->place)
         gate_close(&receive->place->gate);
-    if (receive->spare && !failed)
-        memcpy(receive->buffer, receive->spare, receive->size);
-    free(receive->spare);
+    gate_close(&receive->copying);
+    spare_return(&receive->stream->spares, receive->spare);
     receive->spare = NULL;
     receive->failed = failed;
     list_remove(&receive->queued);
@@ -100,12 +107,61 @@ static void end(struct receive *receive, bool failed)
     plait_transfer_release(&receive->handle);
 }
 
+/* Of a whole message that has its receive. Without the lock, and with a reference. */
+static void copy_out(struct receive *receive)
+{
+    if (gate_enter(&receive->copying)) {
+        memcpy(receive->buffer, receive->spare->bytes, receive->size);
+        gate_leave(&receive->copying);
+    }
+    pthread_mutex_lock(&receive->stream->lock);
+    if (!transfer_has_ended(&receive->handle))
+        end(receive, false);
+    pthread_mutex_unlock(&receive->stream->lock);
+}
+
+static void run_copier(struct actor *actor)
+{
+    struct receive *receive = container_of(actor, struct receive, copier);
+    actor_remove(actor);
+    copy_out(receive);
+    plait_transfer_release(&receive->handle);
+}
+
+static void start_copy(struct receive *receive)
+{
+    const plait_stream *stream = receive->stream;
+    const plait_agent *agent = stream->agent;
+    if (receive->size <= MAX_COPIED_BY_CALLER) {
+        copy_out(receive);
+        return;
+    }
+    ref_take(&receive->handle.references);
+    struct loop *worker =
+        &agent->loops[1 + (stream->key + receive->number) % (agent->loop_count - 1)];
+    loop_add(worker, &receive->copier, run_copier, -1, NULL);
+}
+
+/* Ends a receive that has its message, unless that must be copied first, which it returns. */
+static bool settle(struct receive *receive)
+{
+    if (!receive->whole || !receive->posted)
+        return false;
+    if (receive->spare)
+        return true;
+    end(receive, false);
+    return false;
+}
+
 void receives_fail(plait_stream *stream, bool keep_whole_messages)
 {
-    bool keep = keep_whole_messages && list_empty(&stream->receives);
+    bool keep = keep_whole_messages;
     uint64_t next = stream->posted;
-    list_for_each (receive, &stream->receives, struct receive, queued)
-        end(receive, true);
+    list_for_each (receive, &stream->receives, struct receive, queued) {
+        keep &= receive->whole;
+        if (!keep)
+            end(receive, true);
+    }
     list_for_each (message, &stream->early, struct receive, queued) {
         keep &= message->whole && message->number == next++;
         if (!keep)
@@ -167,9 +223,9 @@ static plait_status make_place(struct receive *receive, uint64_t size, struct er
 {
     if (receive->posted && check_room(receive->stream, size, receive->capacity, error))
         return error->status;
-    if (!receive->posted && size && !(receive->spare = malloc(size)))
+    if (!receive->posted && size && !(receive->spare = spare_take(&receive->stream->spares, size)))
         return fail_no_memory(error);
-    void *memory = receive->posted ? receive->buffer : receive->spare;
+    void *memory = receive->spare ? receive->spare->bytes : receive->buffer;
     struct region_facts facts = {
         .address = (uintptr_t)memory, .size = size, .device = DEVICE_HOST, .name = ""};
     if (!(receive->place = region_new(&facts, (struct region_owner){0})))
@@ -203,13 +259,15 @@ void stream_chunk_ends(struct receive *receive, uint32_t bytes, bool placed)
 {
     plait_stream *stream = receive->stream;
     pthread_mutex_lock(&stream->lock);
-    if (placed && !transfer_has_ended(&receive->handle)) {
+    bool must_copy = false;
+    if (placed && !receive->whole && !transfer_has_ended(&receive->handle)) {
         receive->arrived += bytes;
         receive->whole = receive->arrived == receive->size;
-        if (receive->whole && receive->posted)
-            end(receive, false);
+        must_copy = settle(receive);
     }
     pthread_mutex_unlock(&stream->lock);
+    if (must_copy)
+        copy_out(receive);
     plait_transfer_release(&receive->handle);
 }
 
@@ -236,10 +294,7 @@ static plait_status post(plait_stream *stream, void *buffer, uint64_t capacity,
     list_append(&stream->receives, &receive->queued);
     ref_take(&receive->handle.references);
     *transfer = &receive->handle;
-    if (receive->whole)
-        end(receive, false);
-    else
-        stream_watch_locked(stream);
+    stream_watch_locked(stream);
     return PLAIT_OK;
 }
 
@@ -255,9 +310,12 @@ plait_status plait_receive(plait_stream *stream, void *buffer, size_t capacity,
         return error->status;
     pthread_mutex_lock(&stream->lock);
     plait_status status = post(stream, buffer, capacity, transfer, error);
+    bool must_copy = !status && settle(of_handle(*transfer));
     /* A sender is held back only by more than `ahead_bytes` that it has not been told of. */
     bool tell = stream->untold_cost > stream->ahead_bytes / 2 && !stream->broken;
     pthread_mutex_unlock(&stream->lock);
+    if (must_copy)
+        start_copy(of_handle(*transfer));
     if (tell)
         stream_signal(stream, STREAM_CREDIT);
     agent_leave(stream->agent);

@@ -17,6 +17,7 @@ void stream_release(plait_stream *stream)
     if (stream->initiator)
         initiator_release(stream->initiator);
     agent_release(stream->agent);
+    spares_free(&stream->spares);
     free(stream->far);
     free(stream);
 }
@@ -102,6 +103,8 @@ static void keep_watch(plait_stream *stream)
     bool probe = waits && !stream->signals_open[STREAM_CREDIT];
     if ((stream->watching = waits || stream->used))
         actor_alarm(keeper, clock_now_ns() + PROBE_NS);
+    else
+        spares_free(&stream->spares);
     stream->used = false;
     pthread_mutex_unlock(&stream->lock);
     if (probe)
@@ -238,6 +241,7 @@ static plait_status start(plait_agent *agent, const struct stream_address *far, 
     pthread_cond_init(&stream->drained, NULL);
     list_init(&stream->receives);
     list_init(&stream->early);
+    spares_init(&stream->spares, stream->ahead_bytes);
     list_init(&stream->running);
     list_init(&stream->uncredited);
     if (give_address(stream, error) ||

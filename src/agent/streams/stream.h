@@ -6,6 +6,7 @@
 
 #include "agent/link_transfer.h"
 #include "agent/streams/address.h"
+#include "agent/streams/spares.h"
 
 /* What a message counts for against `ahead_bytes`, so that empty ones are bounded too. */
 static inline uint64_t message_cost(uint64_t size)
@@ -40,6 +41,7 @@ struct plait_stream {
     struct list receives; /* posted and not ended */
     struct list early;    /* messages that have no receive yet */
     uint64_t posted, early_cost, untold_cost;
+    struct spares spares;
 
     /* The sending end, under the initiator's lock. */
     struct list running;    /* not ended */
