@@ -2,6 +2,7 @@
  * few channels. Whatever it sends, only memory that it may write changes, and every channel ends.
  */
 #include "agent/inbound.h"
+#include "agent/streams/address.h"
 #include "fuzz/harness.h"
 #include "unit/forge.h"
 #include "unit/gpu_memory.h"
@@ -20,6 +21,7 @@ enum step {
     OPEN, /* place, generation and channel id, a byte each; it hangs up first */
     HANG_UP,
     REVOKE,
+    RECEIVE, /* a byte: the stream's next receive takes that many times 16 bytes */
     STEP_COUNT
 };
 
@@ -37,13 +39,17 @@ enum {
     CHANNELS = 3,
     REGION_SIZE = 32 * KIB,
     STEP_BITS = 3,
-    MAX_AWAITS = 16
+    MAX_AWAITS = 16,
+    MAX_RECEIVES = 8
 };
 
 static plait_agent *agent;
 static struct guarded writable, read_only, write_only, private, granted;
 static plait_grant *grant;
 static int channels[CHANNELS];
+static plait_stream *stream;
+static void *receive_buffers[MAX_RECEIVES];
+static unsigned receive_count;
 
 static struct guarded add_region(enum key key, plait_access access)
 {
@@ -56,8 +62,14 @@ static struct guarded add_region(enum key key, plait_access access)
     return memory;
 }
 
+static void refuse(int fd)
+{
+    close(fd);
+}
+
 void fuzz_set_up(void)
 {
+    fuzz_on_connect = refuse;
     agent = fuzz_agent();
     writable = add_region(KEY_WRITABLE, PLAIT_ACCESS_READ_WRITE);
     read_only = add_region(KEY_READ_ONLY, PLAIT_ACCESS_READ);
@@ -132,6 +144,15 @@ static void revoke_grant(void)
     ASAN_POISON_MEMORY_REGION(granted.bytes, granted.size);
 }
 
+/* Each has an allocation to itself, which the sanitizer guards. */
+static void post_receive(size_t capacity)
+{
+    void *buffer = receive_buffers[receive_count++] = malloc(capacity + !capacity);
+    plait_transfer *transfer = NULL;
+    plait_receive(stream, buffer, capacity, &transfer);
+    plait_transfer_release(transfer);
+}
+
 static void take_step(struct reader *in, unsigned *awaits)
 {
     uint8_t code = read_u8(in);
@@ -156,6 +177,8 @@ static void take_step(struct reader *in, unsigned *awaits)
         hang_up(channel);
     } else if (step == REVOKE) {
         revoke_grant();
+    } else if (step == RECEIVE && receive_count < MAX_RECEIVES) {
+        post_receive(read_u8(in) * 16UL);
     }
 }
 
@@ -190,9 +213,15 @@ void fuzz_one(const uint8_t *bytes, size_t size)
     ASAN_UNPOISON_MEMORY_REGION(granted.bytes, granted.size);
     CHECK(grant || !plait_grant_create(&granted.region, 1, PLAIT_ACCESS_READ_WRITE, &grant));
 
+    uint8_t address[PLAIT_ADDRESS_SIZE];
+    CHECK(!plait_stream_listen(agent, address, &stream));
+
     struct reader in = reader_of(bytes, size);
     for (unsigned awaits = 0; in.left;)
         take_step(&in, &awaits);
+    plait_stream_close(stream);
+    while (receive_count)
+        free(receive_buffers[--receive_count]);
     end_link();
 
     for (plait_notification *taken; !plait_notification_take(agent, 0, &taken);)
@@ -282,10 +311,50 @@ static void seed_lending_and_fences(void)
     fuzz_seed(script.bytes, script.out.size);
 }
 
+static void add_streamed(struct script *script, struct stream_header header, uint32_t bytes)
+{
+    header.to = KEY_GRANTED * 0x0101010101010101;
+    header.from = 1;
+    add_step(script, SEND);
+    struct writer size = write_later(&script->out, 1);
+    size_t start = script->out.size;
+    struct writer frame = frame_begin(&script->out);
+    stream_header_write(&script->out, &header);
+    if (header.kind == STREAM_OPEN) {
+        uint8_t address[PLAIT_ADDRESS_SIZE];
+        stream_address_write(&(struct stream_address){.endpoints = agent->endpoints}, address);
+        write_bytes(&script->out, address, sizeof address);
+    }
+    frame_finish(&frame, &script->out,
+                 &(struct frame){FRAME_WRITE, FRAME_STREAMED,
+                                 .number = ++script->numbers[script->channel], .data_size = bytes});
+    write_u8(&size, script->out.size - start);
+    add_step(script, SEND_PAYLOAD);
+    write_u16(&script->out, bytes / 16);
+    add_step(script, AWAIT_ANSWER);
+}
+
+static void seed_stream(void)
+{
+    struct script script = {0};
+    add_streamed(&script, (struct stream_header){.kind = STREAM_OPEN}, 0);
+    add_streamed(&script, (struct stream_header){.number = 1, .size = 64, .offset = 32}, 32);
+    for (int i = 0; i < 3; i++) {
+        add_step(&script, RECEIVE);
+        write_u8(&script.out, 4);
+    }
+    add_streamed(&script, (struct stream_header){.number = 1, .size = 64}, 32);
+    add_streamed(&script, (struct stream_header){.size = 16}, 16);
+    add_streamed(&script, (struct stream_header){.number = 3}, 0);
+    add_streamed(&script, (struct stream_header){.kind = STREAM_CLOSE}, 0);
+    fuzz_seed(script.bytes, script.out.size);
+}
+
 void fuzz_make_seeds(void)
 {
     for (enum key key = KEY_WRITABLE; key <= KEY_GRANTED; key++)
         for (unsigned i = 0; i < COUNT_OF(runs); i++)
             seed_transfers(key, runs[i], i % CHANNELS);
     seed_lending_and_fences();
+    seed_stream();
 }
