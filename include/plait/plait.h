@@ -387,6 +387,7 @@ enum {
     PLAIT_PATH_KERNEL = 1 << 3,       /* GPU memory, small pieces gathered or scattered first */
     PLAIT_PATH_PLAIN_COPIES = 1 << 4, /* GPU memory, a copy for each small piece: the slow path */
     PLAIT_PATH_LENT = 1 << 5,         /* pinned pages lent to the socket instead of copied */
+    PLAIT_PATH_GPU_DIRECT = 1 << 6,   /* GPU memory, to or from the NIC with no host copy */
 };
 
 typedef struct plait_transfer_info {

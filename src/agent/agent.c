@@ -4,6 +4,7 @@
 #include "agent/inbound.h"
 #include "base/fork.h"
 #include "base/options.h"
+#include "channel/ncclnet/net.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,6 +112,7 @@ static plait_status start(plait_agent *agent, const plait_agent_options *options
                                     .level = (unsigned)settings->log_level};
     gpus_init(&agent->gpus, settings->staging_bytes, &agent->logger);
     if (random_fill(&agent->identity, sizeof agent->identity, error) ||
+        net_open(&agent->net, settings, &agent->gpus, &agent->logger, error) ||
         host_discover(&agent->host, settings->rails, error) ||
         open_port(agent, options->listen, error) || start_loops(agent, error))
         return error->status;
@@ -165,6 +167,7 @@ void plait_agent_destroy(plait_agent *agent)
         loop_stop(&agent->loops[i]);
     tcp_port_close(&agent->listener.port);
     targets_destroy(&agent->targets);
+    net_close(agent->net);
     registry_close(&agent->registry);
     gpus_close(&agent->gpus);
     inbox_close(&agent->inbox);

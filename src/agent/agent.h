@@ -30,6 +30,7 @@ struct plait_agent {
     struct targets targets;
     struct stream_table streams;
     struct listener listener;
+    struct net *net;        /* NULL unless the setting `backends` has nccl-net */
     struct ucx_worker *ucx; /* NULL unless the setting `backends` has it */
 
     /* The first runs the listener, the timers and every express channel. It carries no bulk, so it

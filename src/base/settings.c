@@ -33,6 +33,14 @@ static const struct definition definitions[] = {
      FIELD(backend_names),
      TEXT},
     {{"plugin", "", "The NCCL net plugin that the backend nccl-net loads"}, FIELD(plugin), TEXT},
+    {{"plugin_lend", "false",
+      "Let the plugin send from the user's memory, which it may not give back at once"},
+     FIELD(plugin_lend),
+     SWITCH},
+    {{"unpack", "kernel", "How TCPX's fragments are placed: kernel, or device-to-device copies"},
+     FIELD(unpack_by_copies),
+     CHOICE,
+     .words = "kernel, copies"},
     {{"ucx_library", "libucp.so.0", "The name or path of the library that the backend ucx loads"},
      FIELD(ucx_library),
      TEXT},
@@ -186,6 +194,8 @@ static plait_status load_one(struct settings *settings, const struct definition 
     snprintf(variable, sizeof variable, "PLAIT_%s", setting->about.name);
     for (char *at = variable; *at; at++)
         *at = (char)(*at >= 'a' && *at <= 'z' ? *at - 'a' + 'A' : *at);
+    if (!getenv(variable) && strcmp(setting->about.name, "channels") == 0)
+        snprintf(variable, sizeof variable, "UCCL_TCPX_NUM_CHANNELS");
     const char *value = getenv(variable);
     if (assign(settings, setting, value ? value : "", error))
         return fail(error, error->status, "%s: %s", variable, error->text);

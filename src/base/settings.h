@@ -38,6 +38,8 @@ struct settings {
     uint64_t round_robin;
     uint64_t staging_bytes;
     uint64_t lend;
+    uint64_t plugin_lend;
+    uint64_t unpack_by_copies;
     uint64_t stream_ahead_bytes;
     uint64_t connect_timeout_ns;
     uint64_t peer_timeout_ns;
