@@ -245,6 +245,28 @@ static bool notify_and_refresh(struct life *life)
            worked(plait_peer_refresh(life->peers[INITIATOR], PATIENCE_MS));
 }
 
+/* The message is early, so that it needs a buffer, and large, so that a worker copies it. */
+static bool send_on_a_stream(struct life *life)
+{
+    uint8_t address[PLAIT_ADDRESS_SIZE];
+    plait_stream *from = NULL, *to = NULL;
+    plait_transfer *send = NULL, *receive = NULL;
+    memset(host_memory[TARGET], 0, SIZE);
+    bool whole = worked(plait_stream_listen(life->agents[TARGET], address, &to)) &&
+                 worked(plait_stream_connect(life->agents[INITIATOR], address, &from)) &&
+                 !plait_send(from, pattern, SIZE, &send) &&
+                 !plait_transfer_wait(send, PLAIT_FOREVER) &&
+                 !plait_receive(to, host_memory[TARGET], SIZE, &receive) &&
+                 !plait_transfer_wait(receive, PLAIT_FOREVER);
+    if (whole)
+        assert_memory_equal(host_memory[TARGET], pattern, SIZE);
+    plait_stream_close(from);
+    plait_stream_close(to);
+    plait_transfer_release(send);
+    plait_transfer_release(receive);
+    return whole;
+}
+
 static void end_life(struct life *life)
 {
     plait_pieces *lists[] = {life->local, life->blocks, life->remote, life->back};
@@ -268,7 +290,8 @@ static bool live(plait_memory memory)
     fill(&life, INITIATOR, pattern);
     fill(&life, TARGET, NULL);
     bool whole = start_agent(&life, INITIATOR) && start_agent(&life, TARGET) && meet(&life) &&
-                 transfer_both_ways(&life) && notify_and_refresh(&life);
+                 transfer_both_ways(&life) && notify_and_refresh(&life) &&
+                 (memory || send_on_a_stream(&life));
     end_life(&life);
     return whole;
 }
