@@ -284,6 +284,8 @@ typedef struct plait_rail_info {
     uint64_t bytes;    /* payload placed, in both directions */
     uint64_t failures; /* channels lost to errors or silence */
     uint64_t resent_bytes;
+    uint64_t bytes_per_s;    /* over about the last second */
+    uint64_t p50_ns, p99_ns; /* from sending a chunk to its answer */
 } plait_rail_info;
 
 /* The rails to a peer in turn; PLAIT_ERR_NOT_FOUND after the last. */
@@ -452,6 +454,41 @@ PLAIT_API void plait_notification_free(plait_notification *notification);
 /* A descriptor that is readable while notifications wait. It belongs to the agent: poll it, but do
  * not read or close it. */
 PLAIT_API plait_status plait_notification_fd(plait_agent *agent, int *fd);
+
+/* ---- Monitoring ---- */
+
+/* An agent's traffic with one peer process in one role, since they met: on one rail, or as a whole.
+ * Later releases may add fields at the end. */
+typedef struct plait_counters {
+    struct plait_counters *next;
+    char peer[PLAIT_MAX_NAME + 1]; /* its name, made printable */
+    uint32_t peer_id;              /* tells apart processes of one name */
+    bool served;                   /* the peer posted these transfers, not this agent */
+    char rail[64];                 /* empty for the whole, which comes just before its rails */
+    plait_rail_state state;        /* PLAIT_RAIL_UNTRIED again once the link is gone */
+    uint32_t channels;             /* open now */
+    uint64_t sent_bytes, received_bytes;
+    uint64_t bytes_per_s; /* both together, over about the last second */
+    uint64_t failures;    /* channels lost, whose chunks failed over to others */
+    /* These three are zero when served. For a rail the quantiles are of chunks, from sending to the
+     * answer; for the whole, of transfers, from the post to success. */
+    uint64_t resent_bytes;
+    uint64_t p50_ns, p99_ns;
+    /* For the whole alone. */
+    uint64_t transfers, failed_transfers; /* that have ended; zero when served */
+    uint64_t staging_waits;               /* times that a chunk waited for a staging slot */
+} plait_counters;
+
+/* A snapshot, as a list: every peer that has a link, and the last 256 that had one. `*first` is
+ * NULL if there are none. One plait_free() of it frees all. */
+PLAIT_API plait_status plait_agent_counters(plait_agent *agent, plait_counters **first);
+
+/* Describes this machine's NICs, GPUs, backends and kernel, and what to fix, as text or as a JSON
+ * object. `settings` are as for an agent, or NULL. It changes nothing on the machine, but it loads
+ * the backends into this process. `*faults` counts what would keep an agent from working. Free the
+ * report with plait_free(). */
+PLAIT_API plait_status plait_diagnose(const char *const *settings, bool json, char **report,
+                                      size_t *faults);
 
 #ifdef __cplusplus
 }

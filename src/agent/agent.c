@@ -2,7 +2,9 @@
 #include "agent/agent.h"
 
 #include "agent/inbound.h"
+#include "agent/metrics.h"
 #include "base/fork.h"
+#include "base/nvtx.h"
 #include "base/options.h"
 #include "channel/ncclnet/net.h"
 
@@ -40,6 +42,7 @@ void agent_release(plait_agent *agent)
     if (!ref_drop(&agent->references))
         return;
     inbox_destroy(&agent->inbox);
+    counters_destroy(&agent->counters);
     free(agent->loops);
     explicit_bzero(agent, sizeof *agent);
     free(agent);
@@ -97,6 +100,7 @@ static plait_status start_loops(plait_agent *agent, struct error *error)
         if (loop_start(&agent->loops[agent->loop_count++], name, error))
             return error->status;
     }
+    placement_pin_workers(agent);
     return PLAIT_OK;
 }
 
@@ -114,7 +118,8 @@ static plait_status start(plait_agent *agent, const plait_agent_options *options
     if (random_fill(&agent->identity, sizeof agent->identity, error) ||
         net_open(&agent->net, settings, &agent->gpus, &agent->logger, error) ||
         host_discover(&agent->host, settings->rails, error) ||
-        open_port(agent, options->listen, error) || start_loops(agent, error))
+        open_port(agent, options->listen, error) || start_loops(agent, error) ||
+        metrics_start(agent, &agent->metrics, error))
         return error->status;
     for (unsigned i = 0; i < agent->endpoints.count; i++)
         log_line(&agent->logger, PLAIT_LOG_INFO, "reachable at %s",
@@ -147,6 +152,8 @@ plait_status plait_agent_create(const plait_agent_options *given, plait_agent **
     registry_init(&made->registry);
     inbox_init(&made->inbox);
     targets_init(&made->targets);
+    counters_init(&made->counters);
+    nvtx_init();
     stream_table_init(&made->streams);
     if (start(made, &options, error)) {
         plait_agent_destroy(made);
@@ -161,6 +168,7 @@ void plait_agent_destroy(plait_agent *agent)
     if (!agent || agent->fork_epoch != fork_epoch())
         return;
     gate_close(&agent->running);
+    metrics_stop(agent->metrics);
     /* The first loop goes first: it opens the others' channels, and waits for its links to close
      * theirs. Each loop waits for its GPU work, so the GPUs go last. */
     for (unsigned i = 0; i < agent->loop_count; i++)

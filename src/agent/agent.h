@@ -1,6 +1,7 @@
 #ifndef PLAIT_AGENT_AGENT_H
 #define PLAIT_AGENT_AGENT_H
 
+#include "agent/counters.h"
 #include "agent/inbox.h"
 #include "agent/streams/table.h"
 #include "agent/targets.h"
@@ -30,13 +31,16 @@ struct plait_agent {
     struct targets targets;
     struct stream_table streams;
     struct listener listener;
-    struct net *net;        /* NULL unless the setting `backends` has nccl-net */
+    struct net *net; /* NULL unless the setting `backends` has nccl-net */
+    struct counters counters;
+    struct metrics *metrics;
     struct ucx_worker *ucx; /* NULL unless the setting `backends` has it */
 
     /* The first runs the listener, the timers and every express channel. It carries no bulk, so it
      * is usually asleep, and the kernel runs it at once when something small arrives. */
     struct loop *loops;
     unsigned loop_count;
+    struct nodes nodes;
 };
 
 /* After PLAIT_OK, agent_leave() must follow. */

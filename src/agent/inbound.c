@@ -11,7 +11,8 @@
 static void evict(void *argument)
 {
     struct inbound *connection = argument;
-    connection->evicted = true;
+    if (!atomic_exchange(&connection->evicted, true))
+        tally_add(&connection->meter.rail->failures, 1);
     actor_wake(&connection->actor);
 }
 
@@ -141,6 +142,7 @@ static void leave(struct inbound *connection, const struct loop *loop)
 {
     placement_vacate(&connection->target->placement, connection->agent, loop);
     targets_leave(&connection->agent->targets, connection->target, connection->record);
+    meter_close(&connection->meter, &connection->agent->counters);
 }
 
 static void run_inbound(struct actor *actor)
@@ -193,9 +195,13 @@ void inbound_start(void *context, struct tcp_stream *stream, const struct handsh
     layout_init(&connection->out_layout);
     for (unsigned direction = 0; direction < DIRECTION_COUNT; direction++)
         connection->waiters[direction].actor = &connection->actor;
+    struct address local = tcp_local_address(stream->fd);
+    const struct interface *nic = host_find(&agent->host, &local);
+    meter_open(&connection->meter, &agent->counters, AS_TARGET, handshake->initiator_name,
+               &handshake->hello.initiator, nic ? nic->name : "other");
     struct error error;
     struct loop *loop =
-        placement_choose(&connection->target->placement, agent, handshake->hello.express);
+        placement_choose(&connection->target->placement, agent, handshake->hello.express, &local);
     if (loop_add(loop, &connection->actor, run_inbound, stream->fd, &error)) {
         leave(connection, loop);
         tcp_stream_free(stream);

@@ -26,6 +26,7 @@ struct inbound {
     struct target *target;
     struct channel_record *record; /* NULL until admitted */
     atomic_bool evicted;
+    struct meter meter;
 
     bool delivered; /* a notification that has not been announced */
     uint64_t last_number;
@@ -35,6 +36,7 @@ struct inbound {
     struct list lent;     /* answered, and waiting for their receipts */
     struct staging_waiter waiters[DIRECTION_COUNT];
     unsigned slots_held[DIRECTION_COUNT];
+    bool waits_for_slot[DIRECTION_COUNT];
 
     struct request *receiving, *answering;
     bool needs_slot; /* `receiving` does, and until then nothing is read */

@@ -31,6 +31,7 @@ static void prepare_data(struct inbound *connection, struct request *request, st
     } else {
         reply->path = tcp_path(layout);
     }
+    tally_bytes(connection->meter.rail, true, job->bytes);
     reply->data_size = job->bytes;
     reply->flags |= lend ? FRAME_LENT : 0;
     reply->path |= lend ? PLAIT_PATH_LENT : 0;

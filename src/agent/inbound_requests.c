@@ -46,6 +46,7 @@ static void conclude(struct request *request)
         stream_chunk_ends(request->receive, request->frame.data_size, !outcome);
     request->receive = NULL;
     if (request->frame.type == FRAME_WRITE) {
+        tally_bytes(connection->meter.rail, false, outcome ? 0 : request->job.bytes);
         record_apply(connection->record, request->frame.number, outcome);
         connection->slots_held[TO_GPU] -= request->job.slot.pool != NULL;
         slot_release(&request->job.slot, true);
@@ -83,7 +84,9 @@ static bool claim_slot(struct request *request)
     /* A connection that holds slots tries again whenever it frees one. */
     struct staging_waiter *waiter =
         connection->slots_held[direction] ? NULL : &connection->waiters[direction];
-    if (!slot_claim(&request->job.slot, gpu_staging(gpu_of(request), direction), account, waiter))
+    bool claimed =
+        slot_claim(&request->job.slot, gpu_staging(gpu_of(request), direction), account, waiter);
+    if (!tally_claim(connection->meter.peer, &connection->waits_for_slot[direction], claimed))
         return false;
     connection->slots_held[direction]++;
     return true;

@@ -12,10 +12,17 @@ enum {
     CHUNKS_STAGED_BY_POST = 2
 };
 
+static void close_meters(struct initiator *initiator)
+{
+    for (unsigned i = 0; i < initiator->routes.count; i++)
+        meter_close(&initiator->meters[i], &initiator->agent->counters);
+}
+
 void initiator_release(struct initiator *initiator)
 {
     if (!ref_drop(&initiator->references))
         return;
+    close_meters(initiator);
     agent_release(initiator->agent);
     free(initiator);
 }
@@ -25,6 +32,29 @@ static const char *rail_name(const struct route *route, const struct address_tex
     if (*route->device)
         return route->device;
     return route->same_host ? "lo" : remote->text;
+}
+
+static void read_rail(const struct initiator *initiator, size_t index, plait_rail_info *info)
+{
+    const struct rail *rail = &initiator->rails[index];
+    info->state = rail->state;
+    info->spare = rail->spare;
+    info->verified = rail->verified;
+    info->bytes = rail->bytes;
+    info->failures = rail->failures;
+    info->resent_bytes = rail->resent_bytes;
+    list_for_each (channel, &initiator->link.channels, struct channel, member)
+        info->channels += channel->rail == index && channel->state == CHANNEL_OPEN;
+}
+
+void initiator_update_meters(struct initiator *initiator)
+{
+    for (unsigned i = 0; i < initiator->routes.count; i++) {
+        plait_rail_info info = {0};
+        read_rail(initiator, i, &info);
+        info.state = initiator->link.shut ? PLAIT_RAIL_UNTRIED : info.state;
+        meter_update(&initiator->meters[i], &info);
+    }
 }
 
 /* What is left to do once the lock is free. */
@@ -59,6 +89,8 @@ static void end_transfer(struct link_transfer *transfer, struct aftermath *after
 {
     if (transfer->stream)
         parcel_ends(transfer);
+    meter_transfer(transfer->initiator->meters, transfer->core.error.status,
+                   elapsed_ns(now_ns, transfer->handle.posted_ns));
     transfer_end(&transfer->handle, now_ns);
     list_append(&after->ended, &transfer->core.member);
 }
@@ -192,6 +224,7 @@ static void run_timer(struct actor *actor)
             link_tick(&initiator->link, now_ns);
         actor_alarm(actor, initiator->link.tick_due_ns);
     }
+    initiator_update_meters(initiator);
     initiator_unlock(initiator, now_ns);
     if (gone)
         initiator_release(initiator);
@@ -213,6 +246,16 @@ static void init_link(struct initiator *initiator)
     initiator_staging_start(initiator);
 }
 
+static void open_meters(struct initiator *initiator)
+{
+    for (unsigned i = 0; i < initiator->routes.count; i++) {
+        const struct route *route = &initiator->routes.at[i];
+        struct address_text remote = address_format(&route->remote);
+        meter_open(&initiator->meters[i], &initiator->agent->counters, AS_INITIATOR,
+                   initiator->peer_name, &initiator->peer.incarnation, rail_name(route, &remote));
+    }
+}
+
 plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
                              const struct address *dialled, struct initiator **initiator,
                              struct error *error)
@@ -231,8 +274,10 @@ plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->quiet, NULL);
     init_link(made);
+    open_meters(made);
     if (random_fill(&made->link_id, ID_SIZE, error) ||
         loop_add(&agent->loops[0], &made->timer, run_timer, -1, error)) {
+        close_meters(made);
         free(made);
         return error->status;
     }
@@ -247,19 +292,12 @@ plait_status initiator_describe_rail(struct initiator *initiator, size_t index,
     if (index >= initiator->routes.count)
         return fail(error, PLAIT_ERR_NOT_FOUND, "the peer has %u rails", initiator->routes.count);
     const struct route *route = &initiator->routes.at[index];
-    const struct rail *rail = &initiator->rails[index];
     struct address_text remote = address_format(&route->remote);
     snprintf(info->name, sizeof info->name, "%s", rail_name(route, &remote));
     snprintf(info->remote_address, sizeof info->remote_address, "%s", remote.text);
+    meter_describe(&initiator->meters[index], info);
     pthread_mutex_lock(&initiator->lock);
-    info->state = rail->state;
-    info->spare = rail->spare;
-    info->verified = rail->verified;
-    info->bytes = rail->bytes;
-    info->failures = rail->failures;
-    info->resent_bytes = rail->resent_bytes;
-    list_for_each (channel, &initiator->link.channels, struct channel, member)
-        info->channels += channel->rail == index && channel->state == CHANNEL_OPEN;
+    read_rail(initiator, index, info);
     pthread_mutex_unlock(&initiator->lock);
     return PLAIT_OK;
 }

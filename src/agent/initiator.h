@@ -14,6 +14,7 @@ struct initiator {
     struct id link_id;
     struct routes routes;
     struct placement placement;
+    struct meter meters[PLAIT_MAX_RAILS]; /* by rail; all lead to the same peer */
 
     /* Taken after a connection's lock, and before those of staging and the GPU. */
     pthread_mutex_t lock;
@@ -23,6 +24,7 @@ struct initiator {
     pthread_cond_t quiet;                         /* once shut: every transfer has ended */
     struct staging_account accounts[OP_COUNT][2]; /* by operation, then express */
     struct staging_waiter waiters[OP_COUNT][2];
+    bool waits_for_slot[OP_COUNT][2];
     struct rail rails[];
 };
 
@@ -49,6 +51,8 @@ void initiator_unlock(struct initiator *initiator, uint64_t now_ns);
  * and all but the start of the staging is left to others. */
 void initiator_unlock_and_send(struct initiator *initiator, uint64_t now_ns);
 
+/* Under the lock, after a channel has opened, closed or been fenced. */
+void initiator_update_meters(struct initiator *initiator);
 plait_status initiator_describe_rail(struct initiator *initiator, size_t index,
                                      plait_rail_info *info, struct error *error);
 

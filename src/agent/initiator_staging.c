@@ -69,8 +69,9 @@ static bool stage_while_slots_last(struct initiator *initiator, enum operation o
         struct staging *pool = gpu_staging(transfer->gpu, op == OP_WRITE ? FROM_GPU : TO_GPU);
         struct slot slot;
         /* A link that holds slots comes back here whenever it frees one. */
-        if (!slot_claim(&slot, pool, account,
-                        account->held ? NULL : &initiator->waiters[op][express]))
+        bool claimed = slot_claim(&slot, pool, account,
+                                  account->held ? NULL : &initiator->waiters[op][express]);
+        if (!tally_claim(initiator->meters->peer, &initiator->waits_for_slot[op][express], claimed))
             break;
         stage(initiator, transfer, &slot, now_ns);
     }

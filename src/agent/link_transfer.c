@@ -60,17 +60,21 @@ static void cancel(plait_transfer *handle)
     initiator_unlock(transfer->initiator, now_ns);
 }
 
+static const char *label_of(const struct link_transfer *transfer)
+{
+    if (!transfer->local)
+        return transfer->stream ? "send to" : "notification to";
+    return transfer->core.op == OP_READ ? "READ from" : "WRITE to";
+}
+
 static plait_status outcome(const plait_transfer *handle, struct error *error)
 {
     const struct link_transfer *transfer = of_handle(handle);
     const struct transfer *core = &transfer->core;
     if (!core->error.status)
         return PLAIT_OK;
-    const char *what = core->op == OP_READ ? "READ from" : "WRITE to";
-    if (!transfer->local)
-        what = transfer->stream ? "send to" : "notification to";
-    return fail(error, core->error.status, "%s \"%.48s\": %s", what, transfer->initiator->peer_name,
-                core->error.text);
+    return fail(error, core->error.status, "%s \"%.48s\": %s", label_of(transfer),
+                transfer->initiator->peer_name, core->error.text);
 }
 
 static const char *slow_reason(const plait_transfer_info *info, const struct routes *routes)
@@ -190,6 +194,8 @@ plait_status link_transfer_launch(struct link_transfer *transfer, uint64_t now_n
         return fail(error, PLAIT_ERR_STALE, "the peer was invalidated or restarted just now");
     }
     ref_take(&transfer->handle.references);
+    transfer->handle.range =
+        nvtx_start(label_of(transfer), transfer->initiator->peer_name, transfer->core.bytes);
     link_post(link, &transfer->core, now_ns);
     return PLAIT_OK;
 }

@@ -63,6 +63,7 @@ static plait_status take_welcome(struct outbound *connection, struct reader *in,
     struct initiator *initiator = connection->initiator;
     uint64_t now_ns = initiator_lock(initiator);
     link_opened(&initiator->link, connection->channel, welcome.record_id, verified, now_ns);
+    initiator_update_meters(initiator);
     initiator_unlock(initiator, now_ns);
     return PLAIT_OK;
 }
@@ -134,6 +135,7 @@ static void close_connection(struct outbound *connection)
     placement_vacate(&initiator->placement, initiator->agent, connection->actor.loop);
     uint64_t now_ns = initiator_lock(initiator);
     link_closed(&initiator->link, connection->channel, error, now_ns);
+    initiator_update_meters(initiator);
     initiator_unlock(initiator, now_ns);
     pthread_mutex_unlock(&connection->lock);
 
@@ -178,7 +180,8 @@ plait_status outbound_start(struct initiator *initiator, struct channel *channel
     pthread_mutex_init(&connection->lock, NULL);
     layout_init(&connection->out_layout);
     layout_init(&connection->in_layout);
-    struct loop *loop = placement_choose(&initiator->placement, initiator->agent, channel->express);
+    struct loop *loop = placement_choose(&initiator->placement, initiator->agent, channel->express,
+                                         &route_of(connection)->local);
     if (loop_add(loop, &connection->actor, run_outbound, -1, error)) {
         placement_vacate(&initiator->placement, initiator->agent, loop);
         free(connection);

@@ -139,6 +139,10 @@ static enum io_result violation(struct outbound *connection, const char *what)
 static void report_answer(struct outbound *connection, struct chunk *chunk, uint64_t now_ns)
 {
     struct link *link = &connection->initiator->link;
+    struct tally *tally = connection->initiator->meters[connection->channel->rail].rail;
+    tally_latency(tally, elapsed_ns(now_ns, chunk->sent_ns));
+    if (!connection->outcome.status)
+        tally_bytes(tally, chunk->transfer->op == OP_WRITE, chunk->bytes);
     link_note_gpu_wait(link, connection->channel, connection->frame.gpu_wait_us * MICROSECOND);
     if (connection->frame.flags & FRAME_LENT && elapsed_ns(now_ns, chunk->sent_ns) > LEASE_NS)
         link_answer_expired(link, connection->channel, chunk, now_ns);
@@ -219,6 +223,7 @@ static enum io_result take_reply(struct outbound *connection, struct reader *bod
                         ? link_ponged(&initiator->link, connection->channel, frame->number, now_ns)
                         : link_fenced(&initiator->link, connection->channel, frame->number,
                                       frame->status, &report, now_ns);
+    initiator_update_meters(connection->initiator);
     initiator_unlock(initiator, now_ns);
     return expected ? IO_DONE : violation(connection, "a reply to no question");
 }

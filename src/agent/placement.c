@@ -1,17 +1,75 @@
 #include "agent/placement.h"
 
 #include "agent/agent.h"
+#include "base/thread.h"
+#include "topology/affinity.h"
 
-static uint64_t crowding(struct placement *placement, plait_agent *agent, unsigned loop)
+/* Unless the node has no room, or is all that the process has. */
+static void pin(plait_agent *agent, unsigned loop, int node)
 {
-    return (uint64_t)placement->channels[loop] << 32 | agent->loops[loop].load;
+    cpu_set_t cpus;
+    unsigned room = node_usable_cpus(node, &cpus);
+    unsigned pinned = 0;
+    for (unsigned i = 1; i < loop; i++)
+        pinned += agent->nodes.of_loop[i] == node;
+    if (pinned >= room || room == usable_cpu_count() ||
+        pthread_setaffinity_np(agent->loops[loop].thread, sizeof cpus, &cpus))
+        return;
+    agent->nodes.of_loop[loop] = node;
+    log_line(&agent->logger, PLAIT_LOG_DEBUG, "worker %u runs on NUMA node %d", loop, node);
 }
 
-struct loop *placement_choose(struct placement *placement, plait_agent *agent, bool express)
+/* The NICs that have a node: the first of every node, then the second of every node, and so on, so
+ * that even a few workers reach all nodes. Returns how many. */
+static unsigned take_turns(const struct nodes *nodes, unsigned nic_count, int turns[MAX_NICS])
 {
+    unsigned count = 0;
+    for (unsigned round = 0; round < nic_count; round++) {
+        for (unsigned nic = 0; nic < nic_count; nic++) {
+            unsigned earlier = 0;
+            for (unsigned i = 0; i < nic; i++)
+                earlier += nodes->of_nic[i] == nodes->of_nic[nic];
+            if (earlier == round && nodes->of_nic[nic] != UNKNOWN_NODE)
+                turns[count++] = nodes->of_nic[nic];
+        }
+    }
+    return count;
+}
+
+void placement_pin_workers(plait_agent *agent)
+{
+    const struct host *host = &agent->host;
+    for (unsigned i = 0; i < host->interface_count; i++)
+        if (host->interfaces[i].nic >= 0)
+            agent->nodes.of_nic[host->interfaces[i].nic] =
+                locate_nic(host->interfaces[i].name).node;
+    int turns[MAX_NICS];
+    unsigned count = take_turns(&agent->nodes, host->nic_count, turns);
+    for (unsigned loop = 1; loop < agent->loop_count; loop++) {
+        agent->nodes.of_loop[loop] = UNKNOWN_NODE;
+        if (count)
+            pin(agent, loop, turns[(loop - 1) % count]);
+    }
+}
+
+/* A thread of its own matters more to a channel than a near one. */
+static uint64_t crowding(struct placement *placement, plait_agent *agent, unsigned loop, int node)
+{
+    int home = agent->nodes.of_loop[loop];
+    uint64_t distance = 0;
+    if (node != UNKNOWN_NODE && home != node)
+        distance = home == UNKNOWN_NODE ? 1 : 2;
+    return (uint64_t)placement->channels[loop] << 34 | distance << 32 | agent->loops[loop].load;
+}
+
+struct loop *placement_choose(struct placement *placement, plait_agent *agent, bool express,
+                              const struct address *local)
+{
+    const struct interface *at = host_find(&agent->host, local);
+    int node = at && at->nic >= 0 ? agent->nodes.of_nic[at->nic] : UNKNOWN_NODE;
     unsigned best = express ? 0 : 1;
     for (unsigned i = 2; i < agent->loop_count && !express; i++)
-        if (crowding(placement, agent, i) < crowding(placement, agent, best))
+        if (crowding(placement, agent, i, node) < crowding(placement, agent, best, node))
             best = i;
     placement->channels[best]++;
     return &agent->loops[best];

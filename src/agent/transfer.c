@@ -60,6 +60,7 @@ void transfer_end(plait_transfer *transfer, uint64_t now_ns)
 
 void transfer_announce(plait_transfer *transfer)
 {
+    nvtx_end(transfer->range);
     if (transfer->has_sleeper)
         futex_wake_all(&transfer->state);
     plait_transfer_release(transfer);

@@ -3,6 +3,7 @@
 #define PLAIT_AGENT_TRANSFER_H
 
 #include "base/error.h"
+#include "base/nvtx.h"
 #include "base/util.h"
 
 struct transfer_kind {
@@ -26,6 +27,7 @@ struct plait_transfer {
     atomic_uint state;
     atomic_int fd;
     bool has_sleeper;
+    struct nvtx_range range; /* its kind starts it, once it is certain to end */
 };
 
 /* With one reference. */

@@ -29,6 +29,7 @@ struct settings {
     char bind[SETTING_TEXT_SIZE];
     char advertise[SETTING_TEXT_SIZE];
     char secret[SETTING_TEXT_SIZE];
+    char metrics[SETTING_TEXT_SIZE];
     char etcd[SETTING_TEXT_SIZE];
     uint64_t etcd_lease_ns;
     uint64_t open;

@@ -1,0 +1,20 @@
+/* The opt-in HTTP endpoint that serves an agent's counters in Prometheus's text format. */
+#ifndef PLAIT_AGENT_METRICS_H
+#define PLAIT_AGENT_METRICS_H
+
+#include "base/error.h"
+
+#include <stdio.h>
+
+struct metrics;
+
+/* Listens where the setting `metrics` says, if anywhere, on a thread of its own. After a failure
+ * too, metrics_stop() cleans up. */
+plait_status metrics_start(plait_agent *agent, struct metrics **metrics, struct error *error);
+/* Harmless on NULL. */
+void metrics_stop(struct metrics *metrics);
+
+/* metrics_text.c */
+plait_status metrics_print(FILE *out, plait_agent *agent, struct error *error);
+
+#endif
