@@ -13,8 +13,8 @@ static bool check_access(bool read_only, int access)
     return false;
 }
 
-static PyObject *register_array(PyObject *agent_handle, struct array *array, const char *name,
-                                int access)
+static PyObject *register_array(PyObject *agent_handle, struct array *array,
+                                plait_region_options options, int access)
 {
     array_fold(array);
     if (array->dimensions)
@@ -29,8 +29,8 @@ static PyObject *register_array(PyObject *agent_handle, struct array *array, con
     plait_agent *agent = handle_get(agent_handle, AGENT);
     if (!agent || !check_access(array->read_only, access))
         return NULL;
-    plait_region_options options =
-        PLAIT_INIT(plait_region_options, .name = name, .memory = array->memory, .access = access);
+    options.memory = array->memory;
+    options.access = access;
     plait_region *region = NULL;
     PyThreadState *thread = handle_enter(agent_handle);
     plait_status status = plait_register(agent, array->start, array->item_bytes, &options, &region);
@@ -43,12 +43,14 @@ static PyObject *region_register(PyObject *Py_UNUSED(module), PyObject *argument
     PyObject *agent, *source;
     const char *name = NULL;
     int access = 0;
+    int ucx = 0;
     struct array array;
     struct loan *loan = NULL;
-    if (!PyArg_ParseTuple(arguments, "OOzi", &agent, &source, &name, &access) ||
+    if (!PyArg_ParseTuple(arguments, "OOzip", &agent, &source, &name, &access, &ucx) ||
         !(loan = loan_begin(source, &array)))
         return NULL;
-    PyObject *region = register_array(agent, &array, name, access);
+    plait_region_options options = PLAIT_INIT(plait_region_options, .name = name, .ucx = ucx);
+    PyObject *region = register_array(agent, &array, options, access);
     if (!region) {
         loan_end(loan);
         return NULL;

@@ -54,8 +54,8 @@ static PyObject *post(PyObject *Py_UNUSED(module), PyObject *arguments)
     Py_buffer message;
     long long timeout_ms = 0;
     plait_transfer_options options = {.struct_size = sizeof(plait_transfer_options)};
-    if (!PyArg_ParseTuple(arguments, "pOOOz*LO&", &reads, &peer, &local, &remote, &message,
-                          &timeout_ms, parse_stream, &options))
+    if (!PyArg_ParseTuple(arguments, "pOOOz*LO&z", &reads, &peer, &local, &remote, &message,
+                          &timeout_ms, parse_stream, &options, &options.backend))
         return NULL;
     options.notification = message.buf;
     options.notification_size = message.len;

@@ -14,7 +14,7 @@ from ._closing import Closable
 from ._errors import InvalidError, StaleError
 from ._memory import Access, Grant, Pieces, Region, Side, access_code, as_pieces, gather
 from ._peer import Bytes, Peer
-from ._transfer import Transfer, release_dropped
+from ._transfer import Backend, Transfer, release_dropped
 
 _ACCESS_AS_THE_MEMORY_ALLOWS = -1
 _LONGEST_DEADLINE_MS = 2**62
@@ -63,7 +63,7 @@ class Agent(Closable):
     `rails=["eth1", "eth2"]`, `peer_timeout=10`. `port` is the one that the agent got.
     """
 
-    __slots__ = ("_children", "_named_regions", "name", "port")
+    __slots__ = ("_children", "_kept_regions", "name", "port")
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class Agent(Closable):
         pairs = tuple(f"{key}={_as_text(key, value)}" for key, value in given.items())
         self._handle = _agents.add(_native.agent_create(name, listen, pairs))
         self._children = _Handles()
-        self._named_regions: set[_native.Handle] = set()
+        self._kept_regions: set[_native.Handle] = set()
         self.name, self.port = _native.agent_describe(self._handle)
 
     def metadata(self) -> bytes:
@@ -85,21 +85,29 @@ class Agent(Closable):
         return _native.agent_metadata(self._handle)
 
     def register(
-        self, memory: object, name: str | None = None, *, access: Access | None = None
+        self,
+        memory: object,
+        name: str | None = None,
+        *,
+        access: Access | None = None,
+        ucx: bool = False,
     ) -> Region:
         """Registers a contiguous buffer, array or tensor, and keeps it alive while registered.
 
         A region with a name stays until it or the agent is closed. One without also goes when
         nothing refers to it. `access` is what peers may do: by default "read-write", or "read" if
         the memory is read-only. With "none" they reach it through grants alone.
+
+        `ucx` lets that backend, and so NIXL's agents, use the region. UCX cannot take a key back:
+        the region stays as if it had a name, and its memory must outlive every peer's use of it.
         """
         release_dropped()
         code = _ACCESS_AS_THE_MEMORY_ALLOWS if access is None else access_code(access)
-        handle = _native.region_register(self._handle, _arrays.lend(memory), name, code)
+        handle = _native.region_register(self._handle, _arrays.lend(memory), name, code, ucx)
         _arrays.forbid_resizing(memory)
-        if name:
-            self._named_regions.add(handle)
-        return Region(self._children.add(handle), self, self._named_regions)
+        if name or ucx:
+            self._kept_regions.add(handle)
+        return Region(self._children.add(handle), self, self._kept_regions)
 
     def grant(self, regions: Iterable[Region], access: Access = "read") -> Grant:
         """A fresh key to some local regions, which can be revoked while they stay registered."""
@@ -128,15 +136,17 @@ class Agent(Closable):
         notify: Bytes | str | None = None,
         timeout: float | None = None,
         stream: object = None,
+        backend: Backend | None = None,
     ) -> Transfer:
         """Posts a copy from `local` to `remote`. They need equal totals, not equal pieces.
 
         Each side is a list of pieces, a whole region, or a list of whole regions. `notify` reaches
         the peer after the last byte is placed. After `timeout` the transfer ends with
         `DeadlineError`. With `stream`, such as `torch.cuda.current_stream()`, it starts only after
-        the work now queued there; without, it waits for no GPU work.
+        the work now queued there; without, it waits for no GPU work. `backend` forces one; by
+        default it is the first in the setting `backends` that the peer and both sides have.
         """
-        return self._post(False, local, remote, notify, timeout, stream)
+        return self._post(False, local, remote, notify, timeout, stream, backend)
 
     def read(
         self,
@@ -146,9 +156,10 @@ class Agent(Closable):
         notify: Bytes | str | None = None,
         timeout: float | None = None,
         stream: object = None,
+        backend: Backend | None = None,
     ) -> Transfer:
         """Posts a copy from `remote` to `local`; otherwise as `write`."""
-        return self._post(True, local, remote, notify, timeout, stream)
+        return self._post(True, local, remote, notify, timeout, stream, backend)
 
     def _post(
         self,
@@ -158,6 +169,7 @@ class Agent(Closable):
         notify: Bytes | str | None,
         timeout: float | None,
         stream: object,
+        backend: Backend | None,
     ) -> Transfer:
         if type(local) is not Pieces or type(remote) is not Pieces:
             local, remote = as_pieces(local), as_pieces(remote)
@@ -170,7 +182,7 @@ class Agent(Closable):
         if timeout is not None:
             timeout_ms = math.ceil(min(_waiting.checked(timeout) * 1000, _LONGEST_DEADLINE_MS)) or 1
         handle = _native.post(
-            reads, peer._handle, local._handle, remote._handle, notify, timeout_ms, stream
+            reads, peer._handle, local._handle, remote._handle, notify, timeout_ms, stream, backend
         )
         return Transfer(handle, (peer, local))
 
@@ -203,7 +215,7 @@ class Agent(Closable):
         """Cancels the transfers, closes the regions, grants and peers, and stops the threads."""
         self._handle.close()
         self._children.close()
-        self._named_regions.clear()
+        self._kept_regions.clear()
         release_dropped()
 
     def __repr__(self) -> str:

@@ -81,7 +81,8 @@ class Peer(Closable):
         """The rails to the peer, and what each has carried."""
         found: list[Rail] = []
         while rail := _native.peer_rail(self._handle, len(found)):
-            found.append(Rail(*rail[:2], get_args(RailState)[rail[2]], *rail[3:]))
+            name, address, state = rail[:3]
+            found.append(Rail(name, address, get_args(RailState)[state], *rail[3:]))
         return found
 
     def close(self) -> None:

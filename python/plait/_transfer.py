@@ -7,11 +7,12 @@ from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from . import _native, _waiting
 from ._errors import Error, PendingError, SystemCallError
 
+Backend = Literal["tcp", "nccl-net", "ucx"]
 _PATHS = ("direct", "packed", "copy-engine", "kernel", "plain-copies", "lent")
 
 # An awaited transfer holds a descriptor for the rest of its life. Past this many, the others poll,
@@ -41,7 +42,7 @@ def _set_bits(mask: int) -> tuple[int, ...]:
 class TransferInfo:
     """How a transfer went, or how it is going."""
 
-    backend: str
+    backend: Backend
     nbytes: int
     placed_bytes: int
     seconds: float  # from the post to the end, or to now

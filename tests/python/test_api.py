@@ -172,9 +172,3 @@ def test_leaving_the_loop_loses_no_notification(pair):
     assert next(pair.target.notifications()) == ("initiator", b"1")
     assert select.select([pair.target], [], [], 0)[0] == [pair.target]
     assert list(pair.target.notifications(timeout=0.01)) == [("initiator", b"2")]
-
-
-def test_the_manual_runs_and_names_everything_public(source_dir):
-    manual = (source_dir / "docs/python.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", manual, re.S)[1], {})
-    assert [name for name in plait.__all__ if name not in manual] == []

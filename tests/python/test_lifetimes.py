@@ -185,7 +185,7 @@ def test_a_handle_closed_while_arguments_are_converted_is_refused():
 def test_the_private_module_survives_any_arguments_from_many_threads():
     """Arguments have the types of the stub, mostly, so that calls get past their first check."""
     stub = Path(_native.__file__).with_name("_native.pyi").read_text()
-    declared = {"Handle": _native.Handle}
+    declared = {"Handle": _native.Handle, "Any": object}
     exec(stub[stub.index("def advice") :], declared)
     # These two would take made-up addresses.
     names = sorted(set(declared) & set(dir(_native)) - {"agent_create", "connect_address"})
@@ -199,6 +199,8 @@ def test_the_private_module_survives_any_arguments_from_many_threads():
             return chance.choice([0, 1])
         if name == "stream":
             return chance.choice([None, None, None, 1, object()])
+        if name in ("backend", "ucx"):
+            return None
         if chance.random() < 0.05:
             return chance.choice([*numbers, *arrays, *handles["any"]])
         if kind is _native.Handle:

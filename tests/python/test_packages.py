@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 
@@ -71,17 +72,15 @@ def test_the_same_wheel_moves_gpu_memory(wheel_venv, simulated_gpu_env):
     assert bench(wheel_venv, "--mem cuda --piece 4KiB", **simulated_gpu_env)["verified"]
 
 
-def test_a_c_program_builds_against_the_wheel(wheel_venv, tmp_path):
-    prefix = run(wheel_venv / "bin/python", "-c", "import plait; print(*plait.__path__)").strip()
-    expected = f"installed {plait.__version__}\n"
+def test_a_c_program_builds_against_the_wheel_as_the_manual_says(wheel_venv, source_dir, tmp_path):
+    manual = (source_dir / "docs/python.md").read_text()
+    commands = re.search(r"```sh\n(prefix=.*?)```", manual, re.S)[1]
     (tmp_path / "program.c").write_text(PROGRAM)
-    flags = run("pkg-config", "--cflags", "--libs", f"{prefix}/lib/pkgconfig/plait.pc")
-    run("cc", tmp_path / "program.c", "-o", tmp_path / "program", *shlex.split(flags))
-    assert run(tmp_path / "program", LD_LIBRARY_PATH=f"{prefix}/lib") == expected
     (tmp_path / "CMakeLists.txt").write_text(CMAKE_PROJECT.format(version=plait.__version__))
-    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "--build", tmp_path / "build")
-    assert run(tmp_path / "build/program") == expected
+    script = f"cd {tmp_path}; . {wheel_venv}/bin/activate; {commands} cmake --build build"
+    run("bash", "-ec", script)
+    for program in ("a.out", "build/program"):
+        assert run(tmp_path / program) == f"installed {plait.__version__}\n"
 
 
 def test_a_git_repository_installs(distributions, tmp_path):

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from pairs import PATIENCE_S, wait_until
@@ -64,29 +65,47 @@ def endless_wait(request, held):
         }[request.param]
 
 
+@contextmanager
+def switching_only_when_the_gil_is_given_up():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+
+
 def interrupt(endless_wait):
     def tick_then_interrupt():
         for _ in range(100):
             threading.Event().wait(0.001)
         os.kill(os.getpid(), signal.SIGINT)
 
-    # With no switching by time, the ticker runs only when the wait gives up the GIL.
-    interval, handler = sys.getswitchinterval(), signal.getsignal(signal.SIGINT)
-    sys.setswitchinterval(1000)
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     ticker = threading.Thread(target=tick_then_interrupt)
     try:
-        with pytest.raises(KeyboardInterrupt):
+        with switching_only_when_the_gil_is_given_up(), pytest.raises(KeyboardInterrupt):
             ticker.start()
             endless_wait()
     finally:
         ticker.join()
-        sys.setswitchinterval(interval)
         signal.signal(signal.SIGINT, handler)
 
 
 def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it(endless_wait):
     interrupt(endless_wait)
+
+
+def test_other_threads_run_while_memory_is_registered(pair):
+    memory, regions = bytearray(8), []
+    go, ticks = threading.Event(), []
+    ticker = threading.Thread(target=lambda: ticks.append(go.wait()))
+    with switching_only_when_the_gil_is_given_up():
+        ticker.start()
+        go.set()
+        while not ticks:  # or until there are too many regions
+            regions.append(pair.agent.register(memory))
+    ticker.join()
 
 
 def test_ctrl_c_at_the_end_of_a_with_block_ends_the_transfer_first(held):
