@@ -46,6 +46,39 @@ static PyObject *agent_metadata(PyObject *Py_UNUSED(module), PyObject *handle)
     return take_bytes(status, bytes, size);
 }
 
+static PyObject *counters_as_tuple(const plait_counters *row)
+{
+    typedef unsigned long long count;
+    return Py_BuildValue("NIONiIKKKKKddKKK", decode(row->peer), row->peer_id,
+                         row->served ? Py_True : Py_False, decode(row->rail), (int)row->state,
+                         row->channels, (count)row->sent_bytes, (count)row->received_bytes,
+                         (count)row->bytes_per_s, (count)row->failures, (count)row->resent_bytes,
+                         as_seconds(row->p50_ns), as_seconds(row->p99_ns), (count)row->transfers,
+                         (count)row->failed_transfers, (count)row->staging_waits);
+}
+
+static PyObject *agent_counters(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    plait_agent *agent = handle_get(handle, AGENT);
+    if (!agent)
+        return NULL;
+    plait_counters *first = NULL;
+    PyThreadState *thread = handle_enter(handle);
+    plait_status status = plait_agent_counters(agent, &first);
+    handle_leave(handle, thread);
+    if (status)
+        return raise_last_error(status);
+    PyObject *list = PyList_New(0);
+    for (const plait_counters *row = first; list && row; row = row->next) {
+        PyObject *tuple = counters_as_tuple(row);
+        if (!tuple || PyList_Append(list, tuple))
+            Py_CLEAR(list);
+        Py_XDECREF(tuple);
+    }
+    plait_free(first);
+    return list;
+}
+
 static PyObject *notification_take(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *handle = NULL;
@@ -83,6 +116,7 @@ PyMethodDef agent_functions[] = {
     {"agent_create", agent_create, METH_VARARGS, NULL},
     {"agent_describe", agent_describe, METH_O, NULL},
     {"agent_metadata", agent_metadata, METH_O, NULL},
+    {"agent_counters", agent_counters, METH_O, NULL},
     {"notification_take", notification_take, METH_VARARGS, NULL},
     {"notification_fd", notification_fd, METH_O, NULL},
     {0},

@@ -28,6 +28,11 @@ int parse_amount(PyObject *number, void *amount);
 /* Zeroed; free it with PyMem_Free(). */
 void *allocate(size_t count, size_t size);
 
+static inline double as_seconds(uint64_t ns)
+{
+    return (double)ns / 1e9;
+}
+
 /* ---- loan.c ---- */
 
 enum {

@@ -132,7 +132,7 @@ static PyObject *transfer_describe(PyObject *Py_UNUSED(module), PyObject *handle
     if (status)
         return raise_last_error(status);
     return Py_BuildValue("sKKdIIIz", info.backend, (unsigned long long)info.bytes,
-                         (unsigned long long)info.placed_bytes, (double)info.duration_ns / 1e9,
+                         (unsigned long long)info.placed_bytes, as_seconds(info.duration_ns),
                          info.rails, info.local_path, info.remote_path, info.slow_reason);
 }
 

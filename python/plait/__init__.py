@@ -10,6 +10,7 @@ Sizes and offsets are in bytes, and times in seconds. Every object may be used f
 
 from . import _native
 from ._agent import Agent
+from ._counters import Counters, Rail
 from ._errors import (
     AccessError,
     AuthError,
@@ -32,7 +33,7 @@ from ._errors import (
     UnreachableError,
 )
 from ._memory import Grant, Pieces, Region, blocks, ranges
-from ._peer import Peer, Rail
+from ._peer import Peer
 from ._transfer import Transfer, TransferInfo
 
 __version__ = _native.version
@@ -42,6 +43,7 @@ __all__ = [
     "AuthError",
     "BusyError",
     "CancelledError",
+    "Counters",
     "DeadlineError",
     "DeviceError",
     "Error",

@@ -11,6 +11,7 @@ from functools import partial
 
 from . import _arrays, _native, _waiting
 from ._closing import Closable
+from ._counters import Counters, as_counters
 from ._errors import InvalidError, StaleError
 from ._memory import Access, Grant, Pieces, Region, Side, access_code, as_pieces, gather
 from ._peer import Bytes, Peer
@@ -206,6 +207,10 @@ class Agent(Closable):
                 yield notification
             elif not turn_ms:
                 return
+
+    def counters(self) -> list[Counters]:
+        """A snapshot of the traffic with each peer, posted and served, and of each rail's part."""
+        return [as_counters(row) for row in _native.agent_counters(self._handle)]
 
     def fileno(self) -> int:
         """A descriptor that is readable while notifications wait, for `select` or `add_reader`."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING
 
 from . import _native, _waiting
 from ._closing import Closable
+from ._counters import Rail, as_rail
 from ._errors import StaleError
 from ._memory import Region
 from ._transfer import Transfer
@@ -16,22 +16,6 @@ if TYPE_CHECKING:
     from ._agent import Agent
 
 Bytes = bytes | bytearray | memoryview
-RailState = Literal["untried", "up", "down"]
-
-
-@dataclass(frozen=True)
-class Rail:
-    """One local NIC paired with one of the peer's."""
-
-    name: str
-    remote_address: str
-    state: RailState
-    spare: bool  # tried only when no other rail works
-    verified: bool  # both ends use the NICs named, with no relay between them
-    channels: int
-    nbytes: int
-    failures: int
-    resent_bytes: int
 
 
 class Peer(Closable):
@@ -81,8 +65,7 @@ class Peer(Closable):
         """The rails to the peer, and what each has carried."""
         found: list[Rail] = []
         while rail := _native.peer_rail(self._handle, len(found)):
-            name, address, state = rail[:3]
-            found.append(Rail(name, address, get_args(RailState)[state], *rail[3:]))
+            found.append(as_rail(rail))
         return found
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ import sys
 import threading
 
 import pytest
-from pairs import PATIENCE_S, alone
+from pairs import PATIENCE_S, alone, wait_until
 
 import plait
 
@@ -163,6 +163,21 @@ def test_a_transfer_and_its_rails_report_what_moved(pair):
     assert (info.local_path, info.remote_path, info.slow_reason) == (("direct",), ("direct",), None)
     (rail,) = (pair.peer.rails()[number] for number in info.rails)
     assert (rail.state, rail.nbytes) == ("up", 1 << 20)
+
+
+def test_counters_tell_both_ends_what_moved(pair):
+    local, remote = pair.agent.register(bytearray(1 << 20)), pair.offer(bytearray(1 << 20))
+    pair.agent.write(local, remote).wait()
+    pair.agent.read(local[:1000], remote[:1000]).wait()
+    whole, *rails = pair.agent.counters()
+    assert (whole.peer, whole.served, whole.rail, whole.state) == ("target", False, None, "up")
+    assert (whole.sent_bytes, whole.received_bytes) == (1 << 20, 1000)
+    assert (whole.transfers, whole.failed_transfers, whole.resent_bytes) == (2, 0, 0)
+    assert 0 < whole.p50_seconds <= whole.p99_seconds < PATIENCE_S
+    assert [each.rail for each in rails] == [rail.name for rail in pair.peer.rails()]
+    wait_until(lambda: pair.target.counters()[0].sent_bytes == 1000)
+    served = pair.target.counters()[0]
+    assert (served.peer, served.served, served.received_bytes) == ("initiator", True, 1 << 20)
 
 
 def test_leaving_the_loop_loses_no_notification(pair):
