@@ -15,6 +15,8 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/plait)
 file(GLOB sources CONFIGURE_DEPENDS native/*.c)
 add_library(plait_python MODULE ${sources})
 target_compile_definitions(plait_python PRIVATE Py_LIMITED_API=0x030B0000)
+# Reading a list of indices makes two calls into the interpreter for each.
+target_compile_options(plait_python PRIVATE -fno-plt)
 target_link_libraries(plait_python PRIVATE plait::plait Python::Module Threads::Threads)
 set_target_properties(plait_python PROPERTIES
     PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so

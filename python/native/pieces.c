@@ -77,13 +77,17 @@ static uint32_t *set_index(uint32_t *indices, size_t position, long long index)
 /* Negative if it fails. */
 static long long index_of_item(PyObject *item)
 {
+    int overflow = 0;
+    /* A plain integer runs no code, so it is read without a write to its count of references. */
+    long long index = PyLong_CheckExact(item) ? PyLong_AsLongLongAndOverflow(item, &overflow) : -1;
+    if (index >= 0)
+        return index;
     if (PyBool_Check(item)) {
         raise_error(PLAIT_ERR_INVALID, "expected integers, not a mask of booleans");
         return -1;
     }
-    int overflow = 0;
     Py_INCREF(item);
-    long long index = PyLong_AsLongLongAndOverflow(item, &overflow);
+    index = PyLong_AsLongLongAndOverflow(item, &overflow);
     Py_DECREF(item);
     if (overflow)
         raise_error(PLAIT_ERR_RANGE, "an index does not fit in 63 bits");
