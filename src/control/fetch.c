@@ -2,12 +2,10 @@
 
 #include "channel/tcp/socket.h"
 #include "channel/tcp/stream.h"
+#include "control/retry.h"
 
 #include <poll.h>
 #include <stdlib.h>
-
-#define FIRST_PAUSE_NS (10 * MILLISECOND)
-#define LONGEST_PAUSE_NS (250 * MILLISECOND)
 
 /* How long one of several routes may take to greet us, so that a cut rail leaves time for the next.
  */
@@ -134,33 +132,28 @@ static plait_status try_route(const struct fetch_plan *plan, const struct route 
     return status;
 }
 
-static plait_status look_up(struct fetch_plan *plan, struct error *error)
+plait_status fetch_resolve(const char *address, struct routes *routes, struct error *error)
 {
     struct address addresses[MAX_ADDRESSES_PER_NAME];
     size_t count = COUNT_OF(addresses);
-    if (address_resolve(plan->address, DEFAULT_PORT, addresses, &count, error))
+    if (address_resolve(address, DEFAULT_PORT, addresses, &count, error))
         return error->status;
     if (!addresses[0].port)
         return fail(error, PLAIT_ERR_INVALID, "\"%.100s\" needs the port that the peer reports",
-                    plan->address);
-    plan->routes.count = (unsigned)count;
+                    address);
+    routes->count = (unsigned)count;
     for (size_t i = 0; i < count; i++)
-        plan->routes.at[i].remote = address_is_any(&addresses[i])
-                                        ? address_loopback(true, addresses[i].port)
-                                        : addresses[i];
+        routes->at[i] = (struct route){.remote = address_is_any(&addresses[i])
+                                                     ? address_loopback(true, addresses[i].port)
+                                                     : addresses[i]};
     return PLAIT_OK;
-}
-
-static bool may_pass(plait_status status)
-{
-    return status == PLAIT_ERR_UNREACHABLE || status == PLAIT_ERR_BUSY;
 }
 
 /* `error` holds the previous round's failure, if any. */
 static plait_status try_round(struct fetch_plan *plan, uint64_t turn_ns, struct metadata **metadata,
                               unsigned *route, struct error *error)
 {
-    if (plan->address && look_up(plan, error))
+    if (plan->address && fetch_resolve(plan->address, &plan->routes, error))
         return error->status;
     for (*route = 0; *route < plan->routes.count; ++*route) {
         const struct route *at = &plan->routes.at[*route];
@@ -169,12 +162,10 @@ static plait_status try_round(struct fetch_plan *plan, uint64_t turn_ns, struct 
             plan, at, plan->routes.count > 1 ? turn_ns : plan->patience_ns, metadata, &cause);
         if (!status)
             return PLAIT_OK;
-        bool late = clock_now_ns() >= plan->deadline_ns;
-        /* An attempt that the deadline cut short says less than the one before. */
-        if (!may_pass(status) || !late || !error->status)
+        if (says_more(status, error->status, plan->deadline_ns))
             fail(error, status, "cannot fetch metadata from %s: %s",
                  address_format(&at->remote).text, cause.text);
-        if (!may_pass(status) || late)
+        if (!may_pass(status) || clock_now_ns() >= plan->deadline_ns)
             break;
     }
     return error->status;
@@ -184,17 +175,13 @@ plait_status fetch_metadata(struct fetch_plan *plan, struct metadata **metadata,
                             struct error *error)
 {
     struct error cause = {.status = PLAIT_OK};
-    uint64_t pause_ns = FIRST_PAUSE_NS;
+    struct retry retry = {.deadline_ns = plan->deadline_ns};
     for (uint64_t turn_ns = FIRST_TURN_NS;; turn_ns = min_u64(2 * turn_ns, plan->patience_ns)) {
         if (!try_round(plan, turn_ns, metadata, route, &cause))
             return PLAIT_OK;
-        uint64_t now_ns = clock_now_ns();
-        if (may_pass(cause.status))
-            poll(NULL, 0, poll_timeout_ms(now_ns, min_u64(now_ns + pause_ns, plan->deadline_ns)));
-        if (!may_pass(cause.status) || clock_now_ns() >= plan->deadline_ns) {
+        if (!retry_after(&retry, cause.status)) {
             *error = cause;
             return cause.status;
         }
-        pause_ns = min_u64(2 * pause_ns, LONGEST_PAUSE_NS);
     }
 }

@@ -1,5 +1,6 @@
 /* The agent's port. It keeps every connection until that has proved itself: it serves metadata
- * fetches, hands authenticated channels on, and drops everything else on a timer. */
+ * fetches, hands authenticated channels and NIXL's clients on, and drops everything else on a
+ * timer. */
 #ifndef PLAIT_CONTROL_LISTENER_H
 #define PLAIT_CONTROL_LISTENER_H
 
@@ -22,6 +23,8 @@ struct listener_config {
     plait_status (*describe)(void *context, void **bytes, size_t *size, struct error *error);
     /* Takes the stream, whose next message is the welcome. */
     void (*admit)(void *context, struct tcp_stream *stream, const struct handshake *handshake);
+    /* Takes the stream of a client of NIXL's protocol, whose first frame is still unread. */
+    void (*admit_nixl)(void *context, struct tcp_stream *stream);
 };
 
 struct door {

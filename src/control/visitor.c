@@ -2,6 +2,7 @@
 
 #include "control/fetch_protocol.h"
 #include "control/metadata.h"
+#include "control/nixl_frame.h"
 
 #include <stdlib.h>
 
@@ -17,7 +18,8 @@ enum phase {
     AWAIT_REQUEST,
     AWAIT_KEY,
     LEAVING,
-    ADMITTED
+    ADMITTED,
+    ADMITTED_FOR_NIXL
 };
 
 struct visitor {
@@ -43,6 +45,8 @@ static void dismiss(struct visitor *visitor)
     actor_remove(&visitor->actor);
     if (visitor->phase == ADMITTED) {
         config->admit(config->context, visitor->stream, &visitor->handshake);
+    } else if (visitor->phase == ADMITTED_FOR_NIXL) {
+        config->admit_nixl(config->context, visitor->stream);
     } else {
         tcp_stream_free(visitor->stream);
         if (visitor->error.status)
@@ -58,9 +62,22 @@ static void dismiss(struct visitor *visitor)
     free(visitor);
 }
 
+/* NIXL's protocol proves nothing, so it gets in only where a fetch without a key does. */
+static enum phase greet_nixl(struct visitor *visitor)
+{
+    const struct listener_config *config = &visitor->listener->config;
+    if (config->admit_nixl && config->serves_metadata && (config->open || !*config->secret))
+        return ADMITTED_FOR_NIXL;
+    fail(&visitor->error, PLAIT_ERR_AUTH, "it speaks NIXL's protocol, which needs %s",
+         config->serves_metadata ? "PLAIT_OPEN=true" : "an agent with `listen`");
+    return LEAVING;
+}
+
 /* A peer of another version gets our greeting, so that it can tell its user. */
 static enum phase take_greeting(struct visitor *visitor, struct reader *in, struct writer *out)
 {
+    if (nixl_frame_recognise(*in))
+        return greet_nixl(visitor);
     bool link = memcmp(in->at, LINK_MAGIC, MAGIC_SIZE) == 0;
     bool fetch = memcmp(in->at, FETCH_MAGIC, MAGIC_SIZE) == 0;
     const char *magic = link ? LINK_MAGIC : FETCH_MAGIC;

@@ -1,0 +1,172 @@
+#include "messages.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <openssl/evp.h>
+#include <stdlib.h>
+#include <string.h>
+
+json_t *message_bytes(const void *bytes, size_t size)
+{
+    unsigned char *text = size < INT_MAX / 2 ? malloc(size / 3 * 4 + 5) : NULL;
+    if (!text)
+        return NULL;
+    json_t *string = json_stringn_nocheck((char *)text, EVP_EncodeBlock(text, bytes, (int)size));
+    free(text);
+    return string;
+}
+
+json_t *message_key(const char *key)
+{
+    return message_bytes(key, strlen(key));
+}
+
+json_t *message_number(int64_t number)
+{
+    return json_sprintf("%" PRId64, number);
+}
+
+static json_t *message_change(const struct etcd_change *change, int64_t lease)
+{
+    if (change->erase)
+        return json_pack("{s:{s:o}}", "request_delete_range", "key", message_key(change->key));
+    return json_pack("{s:{s:o,s:o,s:o}}", "request_put", "key", message_key(change->key), "value",
+                     message_bytes(change->value, change->size), "lease", message_number(lease));
+}
+
+static json_t *message_conditions(const struct etcd_transaction *transaction)
+{
+    if (transaction->condition == ETCD_ALWAYS)
+        return json_array();
+    bool ours = transaction->condition == ETCD_IF_OURS;
+    return json_pack("[{s:o,s:s,s:s,s:o}]", "key", message_key(transaction->changes[0].key),
+                     "result", "EQUAL", "target", ours ? "LEASE" : "CREATE",
+                     ours ? "lease" : "create_revision",
+                     message_number(ours ? transaction->lease : 0));
+}
+
+json_t *message_transaction(const struct etcd_transaction *transaction)
+{
+    const struct etcd_change *changes = transaction->changes;
+    json_t *first = message_change(&changes[0], transaction->lease);
+    json_t *all = changes[1].key
+                      ? json_pack("[o,o]", first, message_change(&changes[1], transaction->lease))
+                      : json_pack("[o]", first);
+    return json_pack("{s:o,s:o}", "compare", message_conditions(transaction), "success", all);
+}
+
+json_t *message_watch(const char *prefix)
+{
+    char end[ETCD_KEY_SIZE];
+    snprintf(end, sizeof end, "%s", prefix);
+    end[strlen(end) - 1]++;
+    return json_pack("{s:{s:o,s:o,s:[s]}}", "create_request", "key", message_key(prefix),
+                     "range_end", message_key(end), "filters", "NOPUT");
+}
+
+static plait_status status_of_grpc(json_int_t code)
+{
+    switch (code) {
+    case 3:  /* invalid argument, which is what a request that is too large gets */
+    case 11: /* out of range */
+        return PLAIT_ERR_INVALID;
+    case 5:
+        return PLAIT_ERR_NOT_FOUND;
+    case 7:  /* permission denied */
+    case 16: /* unauthenticated */
+        return PLAIT_ERR_AUTH;
+    case 8: /* resource exhausted */
+        return PLAIT_ERR_LIMIT;
+    default:
+        return PLAIT_ERR_UNREACHABLE;
+    }
+}
+
+/* A lone reply has the code and the message at its top, and a stream under "error". */
+static plait_status read_refusal(const json_t *message, struct error *error)
+{
+    const json_t *inner = json_object_get(message, "error");
+    const json_t *refusal = json_is_object(inner) ? inner : message;
+    const json_t *code = json_object_get(refusal, "grpc_code");
+    code = code ? code : json_object_get(refusal, "code");
+    const char *words = json_string_value(json_object_get(refusal, "message"));
+    if (!words)
+        return fail(error, PLAIT_ERR_PROTOCOL, "it does not answer as etcd 3.4 or later does");
+    bool large = strstr(words, "too large") || strstr(words, "larger than max");
+    if (large)
+        return fail(error, PLAIT_ERR_LIMIT, "%.160s; raise etcd's --max-request-bytes", words);
+    return fail(error, status_of_grpc(json_integer_value(code)), "%.200s", words);
+}
+
+plait_status message_parse(const char *text, size_t size, json_t **reply, struct error *error)
+{
+    json_t *message = json_loadb(text, size, 0, NULL);
+    json_t *result = json_object_get(message, "result");
+    result = result ? result : message;
+    plait_status status = PLAIT_OK;
+    if (json_object_get(result, "header"))
+        *reply = json_incref(result);
+    else
+        status = read_refusal(message, error);
+    json_decref(message);
+    return status;
+}
+
+int64_t message_read_number(const json_t *object, const char *field)
+{
+    const json_t *value = json_object_get(object, field);
+    return json_is_string(value) ? strtoll(json_string_value(value), NULL, 10)
+                                 : json_integer_value(value);
+}
+
+static size_t room_to_decode(const json_t *string)
+{
+    return json_string_length(string) / 4 * 3 + 1;
+}
+
+/* False unless `string` is base64, which it is not if it is empty. */
+static bool decode(const json_t *string, unsigned char *bytes, size_t *size)
+{
+    const char *text = json_string_value(string);
+    size_t length = json_string_length(string);
+    if (!length || length % 4 || length > INT_MAX)
+        return false;
+    int decoded = EVP_DecodeBlock(bytes, (const unsigned char *)text, (int)length);
+    int padding = (text[length - 1] == '=') + (text[length - 2] == '=');
+    *size = (size_t)(decoded - padding);
+    return decoded >= padding;
+}
+
+plait_status message_read_entry(const json_t *reply, struct etcd_entry *entry, struct error *error)
+{
+    const json_t *pair = json_array_get(json_object_get(reply, "kvs"), 0);
+    const json_t *value = json_object_get(pair, "value");
+    *entry = (struct etcd_entry){
+        .exists = pair != NULL,
+        .lease = message_read_number(pair, "lease"),
+        .created = message_read_number(pair, "create_revision"),
+        .read_at = message_read_number(json_object_get(reply, "header"), "revision")};
+    if (!json_string_length(value))
+        return PLAIT_OK;
+    entry->value = malloc(room_to_decode(value));
+    if (!entry->value)
+        return fail_no_memory(error);
+    if (decode(value, entry->value, &entry->size))
+        return PLAIT_OK;
+    free(entry->value);
+    return fail(error, PLAIT_ERR_PROTOCOL, "etcd sent a value that is not base64");
+}
+
+bool message_read_deletion(const json_t *change, struct etcd_event *event)
+{
+    const char *type = json_string_value(json_object_get(change, "type"));
+    const json_t *pair = json_object_get(change, "kv");
+    const json_t *key = json_object_get(pair, "key");
+    size_t size = 0;
+    *event = (struct etcd_event){.deleted_at = message_read_number(pair, "mod_revision")};
+    if (!type || strcmp(type, "DELETE") != 0 || room_to_decode(key) > sizeof event->key ||
+        !decode(key, (unsigned char *)event->key, &size))
+        return false;
+    event->key[size] = '\0';
+    return strlen(event->key) == size;
+}

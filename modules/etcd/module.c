@@ -1,0 +1,161 @@
+/* The calls of etcd's v3 API that discovery needs. */
+#include "base/clock.h"
+#include "base/util.h"
+#include "gateway.h"
+#include "messages.h"
+
+#include <stdlib.h>
+
+/* A watch is silent both when nothing happens and when its member is frozen, so it is renewed. */
+#define WATCH_LIFE_NS (60 * SECOND)
+
+struct etcd_client {
+    struct gateway gateway;
+    bool watch_started;
+    uint64_t watch_ends_ns;
+    json_t *news; /* the watch's latest message */
+    size_t news_taken;
+};
+
+static void close_client(struct etcd_client *client)
+{
+    gateway_close(&client->gateway);
+    json_decref(client->news);
+    free(client);
+}
+
+static plait_status open_client(const struct etcd_options *options, struct etcd_client **client,
+                                struct error *error)
+{
+    struct etcd_client *made = calloc(1, sizeof *made);
+    if (!made)
+        return fail_no_memory(error);
+    if (gateway_open(&made->gateway, options, error)) {
+        close_client(made);
+        return error->status;
+    }
+    *client = made;
+    return PLAIT_OK;
+}
+
+static plait_status get(struct etcd_client *client, const char *key, bool with_value,
+                        struct etcd_entry *entry, uint64_t deadline_ns, struct error *error)
+{
+    json_t *request = json_pack("{s:o,s:b}", "key", message_key(key), "keys_only", !with_value);
+    json_t *reply = NULL;
+    if (gateway_call(&client->gateway, "kv/range", request, deadline_ns, &reply, error))
+        return error->status;
+    if (!with_value)
+        json_object_del(json_array_get(json_object_get(reply, "kvs"), 0), "value");
+    plait_status status = message_read_entry(reply, entry, error);
+    json_decref(reply);
+    return status;
+}
+
+static plait_status commit(struct etcd_client *client, const struct etcd_transaction *transaction,
+                           bool *applied, struct error *error)
+{
+    json_t *reply = NULL;
+    if (gateway_call(&client->gateway, "kv/txn", message_transaction(transaction), NEVER, &reply,
+                     error)) {
+        /* The lease expired just now; the next try grants it again. */
+        if (error->status == PLAIT_ERR_NOT_FOUND)
+            error->status = PLAIT_ERR_UNREACHABLE;
+        return error->status;
+    }
+    *applied = json_is_true(json_object_get(reply, "succeeded"));
+    json_decref(reply);
+    return PLAIT_OK;
+}
+
+/* `*seconds` is what to ask for, or 0, and becomes what the lease has. */
+static plait_status call_on_lease(struct etcd_client *client, const char *path, int64_t lease,
+                                  int64_t *seconds, struct error *error)
+{
+    json_t *request = json_pack("{s:o,s:o*}", "ID", message_number(lease), "TTL",
+                                *seconds ? message_number(*seconds) : NULL);
+    json_t *reply = NULL;
+    if (gateway_call(&client->gateway, path, request, NEVER, &reply, error))
+        return error->status;
+    *seconds = message_read_number(reply, "TTL");
+    json_decref(reply);
+    return PLAIT_OK;
+}
+
+static plait_status hold_lease(struct etcd_client *client, int64_t lease, uint64_t seconds,
+                               struct error *error)
+{
+    int64_t left = 0;
+    if (call_on_lease(client, "lease/keepalive", lease, &left, error))
+        return error->status;
+    if (left > 0)
+        return PLAIT_OK;
+    return call_on_lease(client, "lease/grant", lease, &(int64_t){(int64_t)seconds}, error);
+}
+
+static plait_status drop_lease(struct etcd_client *client, int64_t lease, struct error *error)
+{
+    plait_status status = call_on_lease(client, "lease/revoke", lease, &(int64_t){0}, error);
+    return status == PLAIT_ERR_NOT_FOUND ? PLAIT_OK : status;
+}
+
+static plait_status begin_watch(struct etcd_client *client, const char *prefix, struct error *error)
+{
+    json_t *request = message_watch(prefix);
+    plait_status status = gateway_begin(&client->gateway, "watch", request, error);
+    json_decref(request);
+    client->watch_started = false;
+    client->watch_ends_ns = clock_now_ns() + client->gateway.options.patience_ns;
+    return status;
+}
+
+static bool take_deletion(struct etcd_client *client, struct etcd_event *event)
+{
+    const json_t *changes = json_object_get(client->news, "events");
+    while (client->news_taken < json_array_size(changes))
+        if (message_read_deletion(json_array_get(changes, client->news_taken++), event))
+            return true;
+    json_decref(client->news);
+    client->news = NULL;
+    client->news_taken = 0;
+    return false;
+}
+
+static plait_status follow_watch(struct etcd_client *client, struct etcd_event *event,
+                                 uint64_t deadline_ns, struct error *error)
+{
+    while (!take_deletion(client, event)) {
+        plait_status status = gateway_next(
+            &client->gateway, min_u64(deadline_ns, client->watch_ends_ns), &client->news, error);
+        if (status)
+            return status == PLAIT_ERR_CANCELLED ? PLAIT_PENDING : status;
+        if (json_is_true(json_object_get(client->news, "canceled")))
+            return fail(error, PLAIT_ERR_UNREACHABLE, "etcd cancelled the watch");
+        if (!client->watch_started) {
+            client->watch_started = true;
+            client->watch_ends_ns = clock_now_ns() + WATCH_LIFE_NS;
+            *event = (struct etcd_event){.started = true};
+            break;
+        }
+    }
+    return PLAIT_OK;
+}
+
+static plait_status watch(struct etcd_client *client, const char *prefix, struct etcd_event *event,
+                          uint64_t deadline_ns, struct error *error)
+{
+    if (!client->gateway.running && begin_watch(client, prefix, error))
+        return error->status;
+    plait_status status = follow_watch(client, event, deadline_ns, error);
+    bool over = status == PLAIT_PENDING && clock_now_ns() >= client->watch_ends_ns;
+    if (over && !client->watch_started)
+        status = fail(error, PLAIT_ERR_UNREACHABLE, "no answer in time");
+    if (status < 0)
+        gateway_move_on(&client->gateway);
+    else if (over)
+        gateway_end(&client->gateway);
+    return status;
+}
+
+PLAIT_API const struct etcd_module plait_etcd_module = {
+    PLAIT_VERSION, open_client, close_client, get, commit, hold_lease, drop_lease, watch};

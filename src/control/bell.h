@@ -1,0 +1,31 @@
+/* Wakes threads that wait for some state to change. Ringing takes no lock. Zero is ready. */
+#ifndef PLAIT_CONTROL_BELL_H
+#define PLAIT_CONTROL_BELL_H
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+struct bell {
+    atomic_uint rings;
+};
+
+static inline void bell_ring(struct bell *bell)
+{
+    atomic_fetch_add(&bell->rings, 1);
+    futex_wake_all(&bell->rings);
+}
+
+/* Lets go of `lock`, which guards the state, until the bell rings or the deadline. False, at once,
+ * if that has passed. */
+static inline bool bell_await(struct bell *bell, pthread_mutex_t *lock, uint64_t deadline_ns)
+{
+    if (clock_now_ns() >= deadline_ns)
+        return false;
+    unsigned heard = atomic_load(&bell->rings);
+    pthread_mutex_unlock(lock);
+    futex_wait(&bell->rings, heard, deadline_ns);
+    pthread_mutex_lock(lock);
+    return true;
+}
+
+#endif
