@@ -1,6 +1,7 @@
 /* An agent's start and end. */
 #include "agent/agent.h"
 
+#include "agent/agent_metadata.h"
 #include "agent/inbound.h"
 #include "agent/metrics.h"
 #include "base/fork.h"
@@ -104,6 +105,11 @@ static plait_status start_loops(plait_agent *agent, struct error *error)
     return PLAIT_OK;
 }
 
+static void admit_nixl(void *context, struct tcp_stream *stream)
+{
+    nixl_desk_accept(&((plait_agent *)context)->discovery.desk, stream);
+}
+
 static plait_status start(plait_agent *agent, const plait_agent_options *options,
                           struct error *error)
 {
@@ -124,6 +130,10 @@ static plait_status start(plait_agent *agent, const plait_agent_options *options
     for (unsigned i = 0; i < agent->endpoints.count; i++)
         log_line(&agent->logger, PLAIT_LOG_INFO, "reachable at %s",
                  address_format(&agent->endpoints.at[i].address).text);
+    struct discovery_config discovery = {agent->name, settings, &agent->logger, agent,
+                                         agent_describe_nixl};
+    if (discovery_init(&agent->discovery, &discovery, error))
+        return error->status;
     struct listener_config config = {.identity = &agent->identity,
                                      .serves_metadata = options->listen != NULL,
                                      .secret = settings->secret,
@@ -132,7 +142,8 @@ static plait_status start(plait_agent *agent, const plait_agent_options *options
                                      .logger = &agent->logger,
                                      .context = agent,
                                      .describe = agent_describe,
-                                     .admit = inbound_start};
+                                     .admit = inbound_start,
+                                     .admit_nixl = admit_nixl};
     return listener_start(&agent->listener, &config, &agent->loops[0], error);
 }
 
@@ -168,6 +179,7 @@ void plait_agent_destroy(plait_agent *agent)
     if (!agent || agent->fork_epoch != fork_epoch())
         return;
     gate_close(&agent->running);
+    discovery_close(&agent->discovery);
     metrics_stop(agent->metrics);
     /* The first loop goes first: it opens the others' channels, and waits for its links to close
      * theirs. Each loop waits for its GPU work, so the GPUs go last. */

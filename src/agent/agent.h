@@ -6,6 +6,7 @@
 #include "agent/streams/table.h"
 #include "agent/targets.h"
 #include "base/settings.h"
+#include "control/discovery.h"
 #include "control/listener.h"
 #include "control/metadata.h"
 #include "memory/gpu.h"
@@ -31,6 +32,7 @@ struct plait_agent {
     struct targets targets;
     struct stream_table streams;
     struct listener listener;
+    struct discovery discovery;
     struct net *net; /* NULL unless the setting `backends` has nccl-net */
     struct counters counters;
     struct metrics *metrics;
