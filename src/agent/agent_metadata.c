@@ -4,6 +4,7 @@
 #include "base/fork.h"
 #include "base/options.h"
 #include "control/nixl_blob.h"
+#include "ucx/worker.h"
 
 #include <stdlib.h>
 
@@ -22,8 +23,11 @@ plait_status agent_export(const plait_agent *agent, plait_region *const *regions
     struct metadata metadata;
     if (begin_metadata(agent, count, &metadata, error))
         return error->status;
-    for (; metadata.region_count < count; metadata.region_count++)
-        metadata.regions[metadata.region_count] = regions[metadata.region_count]->facts;
+    for (size_t i = 0; i < count; i++) {
+        metadata.regions[metadata.region_count++] = regions[i]->facts;
+        if (regions[i]->facts.access == PLAIT_ACCESS_NONE)
+            metadata.regions[i].ucx_key = (struct opaque){0};
+    }
     plait_status status = metadata_encode(&metadata, bytes, size, error);
     free(metadata.regions);
     return status;
@@ -42,6 +46,8 @@ static plait_status describe(plait_agent *agent, encoder *encode, void **bytes, 
     plait_status status = begin_metadata(agent, agent->registry.count, &metadata, error);
     if (!status) {
         metadata.has_contact = true;
+        metadata.ucx_address = ucx_worker_address(agent->ucx);
+        metadata.ucx_only = !settings_offer(&agent->settings, agent->settings.link_backend);
         list_for_each (region, &agent->registry.regions, plait_region, registered)
             if (region->facts.access != PLAIT_ACCESS_NONE)
                 metadata.regions[metadata.region_count++] = region->facts;
@@ -66,6 +72,12 @@ plait_status plait_agent_metadata(plait_agent *agent, void **bytes, size_t *size
 {
     REQUIRE(agent && bytes && size);
     return agent_describe(agent, bytes, size, last_error());
+}
+
+plait_status plait_agent_nixl_metadata(plait_agent *agent, void **bytes, size_t *size)
+{
+    REQUIRE(agent && bytes && size);
+    return agent_describe_nixl(agent, bytes, size, last_error());
 }
 
 void plait_free(void *bytes)

@@ -1,4 +1,4 @@
-/* What an agent knows of a peer: its metadata and the link to it. */
+/* What an agent knows of a peer: its metadata and the ways to it. */
 #include "agent/peer.h"
 
 #include "base/fork.h"
@@ -7,12 +7,17 @@
 
 #include <stdlib.h>
 
+static bool is_valid(const plait_peer *peer)
+{
+    return peer->ways.link || peer->ways.ucx;
+}
+
 plait_status peer_lock_valid(plait_peer *peer, struct error *error)
 {
     if (fork_check(peer->agent->fork_epoch, error))
         return error->status;
     pthread_mutex_lock(&peer->lock);
-    if (peer->initiator)
+    if (is_valid(peer))
         return PLAIT_OK;
     fail(error, PLAIT_ERR_STALE, "peer \"%s\" was invalidated; refresh or update it",
          peer->name->text);
@@ -20,12 +25,55 @@ plait_status peer_lock_valid(plait_peer *peer, struct error *error)
     return PLAIT_ERR_STALE;
 }
 
-plait_status peer_find_link(plait_peer *peer, const plait_pieces *remote,
-                            struct initiator **initiator, struct error *error)
+/* Why the backend cannot carry the transfer, or NULL. */
+static const char *obstacle(const plait_peer *peer, const struct posting *posting,
+                            enum backend backend)
+{
+    if (!settings_offer(&peer->agent->settings, backend))
+        return "it is not in the setting `backends`";
+    if (backend == BACKEND_UCX ? !peer->ways.ucx : !peer->ways.link)
+        return "the peer does not offer it";
+    if (backend != BACKEND_UCX || !posting->local)
+        return NULL;
+    if (posting->local->lacks_ucx)
+        return "a local region was registered without the option `ucx`";
+    if (posting->remote->lacks_ucx)
+        return "a remote region came from a grant, or was registered without the option `ucx`";
+    return NULL;
+}
+
+static plait_status choose_locked(plait_peer *peer, const struct posting *posting, struct ways *way,
+                                  struct error *error)
+{
+    const struct settings *settings = &peer->agent->settings;
+    const char *forced = posting->options.backend;
+    enum backend backend = settings->backends[0];
+    if (forced && !backend_find(forced, &backend))
+        return fail(error, PLAIT_ERR_INVALID, "backend \"%.64s\" is not one of tcp, nccl-net, ucx",
+                    forced);
+    for (unsigned i = 1; !forced && i < settings->backend_count && obstacle(peer, posting, backend);
+         i++)
+        backend = settings->backends[i];
+    /* Of two that fail, the one that the peer has is the one worth explaining. */
+    if (!forced && !peer->ways.link)
+        backend = BACKEND_UCX;
+    const char *why = obstacle(peer, posting, backend);
+    if (why)
+        return fail(error, PLAIT_ERR_INVALID, "the backend %s cannot carry this to \"%.64s\": %s",
+                    backend_name(backend), peer->name->text, why);
+    if (backend == BACKEND_UCX)
+        ref_take(&(way->ucx = peer->ways.ucx)->references);
+    else
+        ref_take(&(way->link = peer->ways.link)->references);
+    return PLAIT_OK;
+}
+
+plait_status peer_choose_way(plait_peer *peer, const struct posting *posting, struct ways *way,
+                             struct error *error)
 {
     if (peer_lock_valid(peer, error))
         return error->status;
-    const plait_region *region = remote ? remote->sample : NULL;
+    const plait_region *region = posting->remote ? posting->remote->sample : NULL;
     plait_status status = PLAIT_OK;
     if (region && region->owner.serial != peer->serial)
         status = fail(error, PLAIT_ERR_INVALID,
@@ -35,7 +83,7 @@ plait_status peer_find_link(plait_peer *peer, const plait_pieces *remote,
                       "the remote regions are from before peer \"%s\" restarted or was invalidated",
                       peer->name->text);
     else
-        ref_take(&(*initiator = peer->initiator)->references);
+        status = choose_locked(peer, posting, way, error);
     pthread_mutex_unlock(&peer->lock);
     return status;
 }
@@ -53,22 +101,47 @@ static plait_status note_name(plait_peer *peer, const char *name, struct error *
     return PLAIT_OK;
 }
 
+static void close_ways(struct ways ways, plait_status status, const char *reason)
+{
+    initiator_close(ways.link, status, reason);
+    ucx_peer_close(ways.ucx, status, reason);
+}
+
+static plait_status open_ways(plait_agent *agent, const struct metadata *metadata,
+                              const struct address *dialled, struct ways *ways, struct error *error)
+{
+    bool by_link =
+        !metadata->ucx_only && settings_offer(&agent->settings, agent->settings.link_backend);
+    bool by_ucx = agent->ucx && metadata->ucx_address.size;
+    if (!by_link && !by_ucx)
+        return fail(
+            error, PLAIT_ERR_INVALID,
+            "%s \"%.64s\" shares no backend with this agent; add %s to the setting `backends`",
+            metadata->foreign ? "NIXL agent" : "peer", metadata->name,
+            metadata->ucx_only ? "ucx" : "tcp");
+    if (by_link && initiator_start(agent, metadata, dialled, &ways->link, error))
+        return error->status;
+    return by_ucx ? ucx_peer_open(agent, metadata, &ways->ucx, error) : PLAIT_OK;
+}
+
+/* `*unwanted` is left for the caller to close, without the lock. */
 static plait_status adopt_locked(plait_peer *peer, const struct metadata *metadata,
-                                 const struct address *dialled, struct initiator **replaced,
+                                 const struct address *dialled, struct ways *unwanted,
                                  struct error *error)
 {
     if (!metadata->has_contact)
-        return fail(error, PLAIT_ERR_INVALID,
-                    "these bytes are an exported region or grant; use plait_peer_import()");
-    if (peer->initiator &&
+        return fail(error, PLAIT_ERR_INVALID, "%s; use plait_peer_import()",
+                    metadata->foreign ? "this NIXL metadata has no UCX address, and may be partial"
+                                      : "these bytes are an exported region or grant");
+    if (is_valid(peer) &&
         id_equal(&metadata->identity.incarnation, &peer->metadata->identity.incarnation))
         return PLAIT_OK;
-    struct initiator *initiator = NULL;
-    if (note_name(peer, metadata->name, error) ||
-        initiator_start(peer->agent, metadata, dialled, &initiator, error))
+    if (open_ways(peer->agent, metadata, dialled, unwanted, error) ||
+        note_name(peer, metadata->name, error))
         return error->status;
-    *replaced = peer->initiator;
-    peer->initiator = initiator;
+    struct ways opened = *unwanted;
+    *unwanted = peer->ways;
+    peer->ways = opened;
     peer->view = next_serial();
     return PLAIT_OK;
 }
@@ -77,7 +150,7 @@ plait_status peer_adopt(plait_peer *peer, struct metadata *metadata, const struc
                         struct error *error)
 {
     struct metadata *unwanted = metadata;
-    struct initiator *replaced = NULL;
+    struct ways replaced = {0};
     plait_status status = agent_enter(peer->agent, error);
     if (!status) {
         pthread_mutex_lock(&peer->lock);
@@ -89,7 +162,7 @@ plait_status peer_adopt(plait_peer *peer, struct metadata *metadata, const struc
         pthread_mutex_unlock(&peer->lock);
         agent_leave(peer->agent);
     }
-    initiator_close(replaced, PLAIT_ERR_STALE, "the peer restarted");
+    close_ways(replaced, PLAIT_ERR_STALE, "the peer restarted");
     metadata_free(unwanted);
     return status;
 }
@@ -136,26 +209,26 @@ plait_status plait_connect_metadata(plait_agent *agent, const void *bytes, size_
     return peer_keep_or_close(plait_peer_update(made, bytes, size), made, peer);
 }
 
-static void drop_link(plait_peer *peer, plait_status status, const char *reason)
+static void drop_ways(plait_peer *peer, plait_status status, const char *reason)
 {
     pthread_mutex_lock(&peer->lock);
-    struct initiator *initiator = peer->initiator;
-    peer->initiator = NULL;
+    struct ways ways = peer->ways;
+    peer->ways = (struct ways){0};
     pthread_mutex_unlock(&peer->lock);
-    initiator_close(initiator, status, reason);
+    close_ways(ways, status, reason);
 }
 
 void plait_peer_invalidate(plait_peer *peer)
 {
     if (peer && peer->agent->fork_epoch == fork_epoch())
-        drop_link(peer, PLAIT_ERR_STALE, "the peer was invalidated");
+        drop_ways(peer, PLAIT_ERR_STALE, "the peer was invalidated");
 }
 
 void plait_peer_close(plait_peer *peer)
 {
     if (!peer || peer->agent->fork_epoch != fork_epoch())
         return;
-    drop_link(peer, PLAIT_ERR_CANCELLED, "the peer was closed");
+    drop_ways(peer, PLAIT_ERR_CANCELLED, "the peer was closed");
     for (struct peer_name *name; (name = peer->name); free(name))
         peer->name = name->earlier;
     metadata_free(peer->metadata);
@@ -181,7 +254,10 @@ plait_status plait_peer_rail(plait_peer *peer, size_t index, plait_rail_info *in
     if (peer_lock_valid(peer, error))
         return error->status;
     plait_rail_info ours = {0};
-    plait_status status = initiator_describe_rail(peer->initiator, index, &ours, error);
+    plait_status status =
+        peer->ways.link
+            ? initiator_describe_rail(peer->ways.link, index, &ours, error)
+            : fail(error, PLAIT_ERR_NOT_FOUND, "the peer has no rails, since only UCX reaches it");
     pthread_mutex_unlock(&peer->lock);
     return status ? status : info_write(info, &ours, sizeof ours, error);
 }

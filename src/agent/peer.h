@@ -1,11 +1,17 @@
 #ifndef PLAIT_AGENT_PEER_H
 #define PLAIT_AGENT_PEER_H
 
-#include "agent/initiator.h"
+#include "agent/ucx_agent.h"
 
 struct peer_name {
     struct peer_name *earlier;
     char text[];
+};
+
+/* The backends that an agent shares with a peer. Each holds a reference or is NULL. */
+struct ways {
+    struct initiator *link;
+    struct ucx_peer *ucx;
 };
 
 struct plait_peer {
@@ -14,8 +20,8 @@ struct plait_peer {
     char *address; /* of the listener, if that is how it was reached */
 
     pthread_mutex_t lock;
-    struct metadata *metadata;   /* kept after invalidation, for the way back */
-    struct initiator *initiator; /* NULL while invalidated */
+    struct metadata *metadata; /* kept after invalidation, for the way back */
+    struct ways ways;          /* none while invalidated */
     uint64_t view;
     struct peer_name *name; /* with every earlier one, since callers may still hold those */
 };
@@ -29,8 +35,8 @@ plait_status peer_adopt(plait_peer *peer, struct metadata *metadata, const struc
 
 /* Takes the lock, unless the peer is invalidated or the parent process's. */
 plait_status peer_lock_valid(plait_peer *peer, struct error *error);
-/* A reference to the link for a transfer with `remote` pieces, which may be NULL. */
-plait_status peer_find_link(plait_peer *peer, const plait_pieces *remote,
-                            struct initiator **initiator, struct error *error);
+/* Sets one of `*way`, with a reference: the backend that is to carry the transfer. */
+plait_status peer_choose_way(plait_peer *peer, const struct posting *posting, struct ways *way,
+                             struct error *error);
 
 #endif

@@ -48,7 +48,12 @@ plait_status plait_peer_region_at(plait_peer *peer, size_t index, plait_region *
 static plait_status import_locked(plait_peer *peer, const struct metadata *exported,
                                   plait_region **regions, size_t *count, struct error *error)
 {
-    if (!id_equal(&exported->identity.incarnation, &peer->metadata->identity.incarnation))
+    /* NIXL's partial metadata has nothing but the name to go by. */
+    bool same =
+        exported->foreign && !exported->has_contact
+            ? peer->metadata->foreign && strcmp(exported->name, peer->metadata->name) == 0
+            : id_equal(&exported->identity.incarnation, &peer->metadata->identity.incarnation);
+    if (!same)
         return fail(error, PLAIT_ERR_STALE,
                     "these regions are of agent \"%.64s\", which is not this run of peer \"%.64s\"",
                     exported->name, peer->name->text);

@@ -1,4 +1,4 @@
-/* Checks a transfer and hands it to its link. Nothing here depends on the size of the lists. */
+/* Checks a transfer and hands it to a backend. Nothing here depends on the size of the lists. */
 #include "agent/link_transfer.h"
 #include "agent/peer.h"
 #include "base/options.h"
@@ -40,13 +40,14 @@ static plait_status post(plait_peer *peer, const struct posting *posting, plait_
     struct error *error = last_error();
     if (check_options(&posting->options, error) || agent_enter(peer->agent, error))
         return error->status;
-    struct initiator *initiator = NULL;
+    struct ways way = {0};
     plait_transfer *transfer = NULL;
     plait_status status = posting->local ? check_lists(peer, posting, error) : PLAIT_OK;
     if (!status)
-        status = peer_find_link(peer, posting->remote, &initiator, error);
+        status = peer_choose_way(peer, posting, &way, error);
     if (!status)
-        status = link_transfer_post(initiator, posting, &transfer, error);
+        status = way.ucx ? ucx_transfer_post(way.ucx, posting, &transfer, error)
+                         : link_transfer_post(way.link, posting, &transfer, error);
     agent_leave(peer->agent);
     if (!status && handle)
         *handle = transfer;

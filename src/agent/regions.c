@@ -4,6 +4,7 @@
 #include "base/fork.h"
 #include "base/options.h"
 #include "memory/host/mapping.h"
+#include "ucx/worker.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -54,6 +55,14 @@ static plait_status adopt(plait_agent *agent, plait_region *region, void *addres
     return check_access(region, region->facts.access, error);
 }
 
+static plait_status open_to_ucx(plait_agent *agent, plait_region *region, struct error *error)
+{
+    if (!agent->ucx)
+        return fail(error, PLAIT_ERR_INVALID,
+                    "the option `ucx` needs ucx in the setting `backends`");
+    return ucx_map(agent->ucx, region, error);
+}
+
 plait_status plait_register(plait_agent *agent, void *address, uint64_t size,
                             const plait_region_options *given, plait_region **region)
 {
@@ -71,9 +80,13 @@ plait_status plait_register(plait_agent *agent, void *address, uint64_t size,
     plait_region *made = region_new(&facts, (struct region_owner){.serial = agent->serial});
     plait_status status =
         made ? adopt(agent, made, address, options.memory, error) : fail_no_memory(error);
+    if (!status && options.ucx)
+        status = open_to_ucx(agent, made, error);
     if (!status)
         status = registry_add(&agent->registry, made, NULL, error);
     if (status) {
+        if (made && region_has_ucx(made))
+            ucx_unmap(agent->ucx, made);
         region_release(made);
     } else {
         ref_take(&agent->references);
@@ -89,6 +102,8 @@ void plait_region_close(plait_region *region)
     if (!region || region->fork_epoch != fork_epoch())
         return;
     if (region->agent) {
+        if (region_has_ucx(region))
+            ucx_unmap(region->agent->ucx, region);
         registry_remove(&region->agent->registry, region);
         agent_release(region->agent);
     }

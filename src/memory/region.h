@@ -63,6 +63,12 @@ static inline bool region_has_ucx(const plait_region *region)
     return region->facts.ucx_key.size != 0;
 }
 
+/* Of a local region. */
+static inline void *region_pointer(const plait_region *region, uint64_t offset)
+{
+    return (void *)(uintptr_t)(region->facts.address + offset); // NOLINT(performance-no-int-to-ptr)
+}
+
 static inline bool region_is_remote(const plait_region *region)
 {
     return region->owner.view != 0;

@@ -1,0 +1,265 @@
+/* The connection to one peer: its keys, its queue of jobs, and when to give up on it. */
+#include "ucx/internal.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* UCX cannot withdraw one request. A job that was stopped waits for its own, and the connection is
+ * cut if that takes so long, or the peer is so long silent. */
+#define STOP_PATIENCE_NS (5 * SECOND)
+#define STOP_SILENCE_NS (500 * MILLISECOND)
+
+enum {
+    MAX_IDLE_KEYS = 1 << 16
+};
+
+struct unpacked_key {
+    uint64_t region_key;
+    void *handle;
+};
+
+struct ucx_endpoint *ucx_endpoint_new(struct ucx_worker *worker, struct opaque address,
+                                      bool foreign)
+{
+    struct ucx_endpoint *endpoint = calloc(1, sizeof *endpoint + address.size);
+    if (!endpoint)
+        return NULL;
+    endpoint->references = 1;
+    endpoint->worker = worker;
+    endpoint->foreign = foreign;
+    memcpy(endpoint->address, address.bytes, address.size);
+    list_init(&endpoint->member);
+    list_init(&endpoint->busy);
+    list_init(&endpoint->jobs);
+    list_init(&endpoint->small_to_issue);
+    list_init(&endpoint->large_to_issue);
+    endpoint->free_requests = endpoint->window;
+    for (size_t i = 1; i < WINDOW_REQUESTS; i++)
+        endpoint->window[i - 1].next_free = &endpoint->window[i];
+    return endpoint;
+}
+
+void ucx_endpoint_release(struct ucx_endpoint *endpoint)
+{
+    if (ref_drop(&endpoint->references))
+        free(endpoint);
+}
+
+void endpoint_make_busy(struct ucx_endpoint *endpoint)
+{
+    if (list_linked(&endpoint->busy))
+        return;
+    ref_take(&endpoint->references);
+    list_append(&endpoint->worker->busy, &endpoint->busy);
+}
+
+static int compare_keys(const void *a, const void *b)
+{
+    uint64_t first = ((const struct unpacked_key *)a)->region_key;
+    uint64_t second = ((const struct unpacked_key *)b)->region_key;
+    return (first > second) - (first < second);
+}
+
+static void destroy_key(void *node)
+{
+    struct unpacked_key *key = node;
+    if (key->handle)
+        ucx.key_destroy(key->handle);
+    free(key);
+}
+
+/* Only while no request is in flight. */
+static void forget_keys(struct ucx_endpoint *endpoint)
+{
+    tdestroy(endpoint->keys, destroy_key);
+    endpoint->keys = NULL;
+    endpoint->latest_key = NULL;
+    endpoint->key_count = 0;
+}
+
+static plait_status unpack_key(struct ucx_endpoint *endpoint, const plait_region *remote,
+                               struct error *error)
+{
+    struct unpacked_key *key = malloc(sizeof *key);
+    if (!key)
+        return fail_no_memory(error);
+    *key = (struct unpacked_key){.region_key = remote->facts.key};
+    void *handle = NULL;
+    plait_status status =
+        ucx_check(error, ucx.key_unpack(endpoint->connection, remote->facts.ucx_key.bytes, &handle),
+                  "use the key to the remote region");
+    key->handle = status ? NULL : handle;
+    if (!status && !tsearch(key, &endpoint->keys, compare_keys))
+        status = fail_no_memory(error);
+    if (status) {
+        destroy_key(key);
+        return status;
+    }
+    endpoint->latest_key = key;
+    endpoint->key_count++;
+    return PLAIT_OK;
+}
+
+plait_status endpoint_key(struct ucx_endpoint *endpoint, const plait_region *remote, void **key,
+                          struct error *error)
+{
+    if (!endpoint->latest_key || endpoint->latest_key->region_key != remote->facts.key) {
+        const struct unpacked_key wanted = {.region_key = remote->facts.key};
+        struct unpacked_key **found = tfind(&wanted, &endpoint->keys, compare_keys);
+        if (found)
+            endpoint->latest_key = *found;
+        else if (unpack_key(endpoint, remote, error))
+            return error->status;
+    }
+    *key = endpoint->latest_key->handle;
+    return PLAIT_OK;
+}
+
+static void note_failure(void *argument, void *connection, ucx_status status)
+{
+    struct ucx_endpoint *endpoint = argument;
+    if (connection != endpoint->connection)
+        return;
+    endpoint->failure = status;
+    endpoint_make_busy(endpoint);
+}
+
+void endpoint_stop_jobs(struct ucx_endpoint *endpoint, const struct error *why)
+{
+    list_for_each (job, &endpoint->jobs, struct ucx_job, member)
+        job_stop(job, why);
+}
+
+/* Stops the jobs that have sent something, and with `peer_is_gone` those that wait to. */
+static void cut(struct ucx_endpoint *endpoint, const struct error *why, bool peer_is_gone)
+{
+    list_for_each (job, &endpoint->jobs, struct ucx_job, member) {
+        bool issuing = job->phase == UCX_JOB_ISSUING;
+        job->lost |= job->requests || (issuing && job->issued);
+        if (job->lost || (peer_is_gone && issuing))
+            job_stop(job, why);
+    }
+    endpoint_disconnect(endpoint, true);
+}
+
+static bool endpoint_connect(struct ucx_endpoint *endpoint, struct error *error)
+{
+    if (endpoint->connection)
+        return true;
+    forget_keys(endpoint);
+    /* NIXL cannot connect back to an endpoint that does not handle a peer's failure. */
+    struct ucx_ep_params params = {.field_mask =
+                                       UCX_EP_ADDRESS | UCX_EP_ERROR_MODE | UCX_EP_ERROR_HANDLER,
+                                   .address = endpoint->address,
+                                   .err_mode = UCX_ERROR_MODE_PEER,
+                                   .err_handler = {note_failure, endpoint}};
+    void *connection = NULL;
+    ucx_status status = ucx.ep_create(endpoint->worker->handle, &params, &connection);
+    if (status != UCX_OK) {
+        fail(error, PLAIT_ERR_UNREACHABLE, "UCX cannot connect: %s", ucx.status_text(status));
+        return false;
+    }
+    endpoint->connection = connection;
+    list_append(&endpoint->worker->endpoints, &endpoint->member);
+    return true;
+}
+
+static void closed(void *request, ucx_status status, void *worker)
+{
+    (void)status;
+    ((struct ucx_worker *)worker)->closing--;
+    ucx.request_free(request);
+}
+
+/* UCX pairs our connection with the peer's to us, so force breaks that one too. */
+void endpoint_disconnect(struct ucx_endpoint *endpoint, bool by_force)
+{
+    void *connection = endpoint->connection;
+    if (!endpoint->requests)
+        forget_keys(endpoint);
+    if (!connection)
+        return;
+    struct ucx_op_params params = {.op_attr_mask =
+                                       UCX_OP_FLAGS | UCX_OP_CALLBACK | UCX_OP_USER_DATA,
+                                   .flags = by_force || endpoint->failure ? UCX_CLOSE_FORCE : 0,
+                                   .cb = closed,
+                                   .user_data = endpoint->worker};
+    endpoint->connection = NULL;
+    list_remove(&endpoint->member);
+    endpoint->worker->closing += ucx_is_request(ucx.ep_close(connection, &params));
+    endpoint->failure = UCX_OK;
+}
+
+void ucx_endpoint_close(struct ucx_endpoint *endpoint, plait_status status, const char *reason)
+{
+    struct ucx_worker *worker = endpoint->worker;
+    worker_lock(worker);
+    fail(&endpoint->closed, status, "%s", reason);
+    endpoint_stop_jobs(endpoint, &endpoint->closed);
+    worker_unlock(worker);
+    worker_tell(worker, NEWS_OF_WORK);
+    gate_close(&endpoint->posted);
+    worker_lock(worker);
+    endpoint_disconnect(endpoint, false);
+    worker_unlock(worker);
+    worker_tell(worker, NEWS_OF_WORK);
+}
+
+void endpoint_review(struct ucx_endpoint *endpoint)
+{
+    uint64_t now_ns = endpoint->worker->now_ns;
+    uint64_t silent_ns = endpoint->requests ? elapsed_ns(now_ns, endpoint->heard_ns) : 0;
+    uint64_t timeout_ns = endpoint->worker->config.settings->peer_timeout_ns;
+    bool overdue = false;
+    list_for_each (job, &endpoint->jobs, struct ucx_job, member) {
+        job_review(job);
+        uint64_t stopping_ns =
+            job->stopped && job->requests ? elapsed_ns(now_ns, job->stopped_ns) : 0;
+        overdue |=
+            min_u64(stopping_ns, silent_ns) > STOP_SILENCE_NS || stopping_ns > STOP_PATIENCE_NS;
+    }
+    struct error why;
+    if (timeout_ns && silent_ns > timeout_ns) {
+        fail(&why, PLAIT_ERR_UNREACHABLE, "the peer was silent for %.1f s",
+             (double)silent_ns / SECOND);
+        cut(endpoint, &why, true);
+    } else if (overdue) {
+        fail(&why, PLAIT_ERR_UNREACHABLE, "the connection was cut to stop another transfer");
+        cut(endpoint, &why, false);
+    }
+}
+
+static struct ucx_job *next_to_issue(struct ucx_endpoint *endpoint)
+{
+    struct ucx_job *job = list_first(&endpoint->small_to_issue, struct ucx_job, queued);
+    return job ? job : list_first(&endpoint->large_to_issue, struct ucx_job, queued);
+}
+
+bool endpoint_turn(struct ucx_endpoint *endpoint, unsigned budget)
+{
+    bool worked = endpoint->failure != UCX_OK;
+    struct error why;
+    if (worked) {
+        fail(&why, PLAIT_ERR_UNREACHABLE, "UCX lost the connection: %s",
+             ucx.status_text(endpoint->failure));
+        cut(endpoint, &why, true);
+    }
+    /* A new connection waits until the requests of the old one have come back. */
+    for (struct ucx_job *job;
+         budget && window_has_room(endpoint) && !endpoint->failure &&
+         (endpoint->connection || !endpoint->requests) && (job = next_to_issue(endpoint));
+         worked = true) {
+        if (endpoint_connect(endpoint, &why))
+            job_issue(job, &budget);
+        else
+            cut(endpoint, &why, true);
+    }
+    if (list_empty(&endpoint->jobs) && !endpoint->failure) {
+        if (!endpoint->connection || endpoint->key_count > MAX_IDLE_KEYS)
+            forget_keys(endpoint);
+        list_remove(&endpoint->busy);
+        ucx_endpoint_release(endpoint);
+    }
+    return worked;
+}

@@ -1,0 +1,113 @@
+/* What the files behind ucx/worker.h share. All of it is under the worker's lock unless it says
+ * otherwise. UCX's callbacks only take notes, on which the next turn acts. */
+#ifndef PLAIT_UCX_INTERNAL_H
+#define PLAIT_UCX_INTERNAL_H
+
+#include "ucx/worker.h"
+
+enum {
+    NOTIFICATION_ID = 0, /* of NIXL's active message */
+    /* In flight to one peer. They bound memory for lists of millions, and the wait of a cancel. */
+    WINDOW_REQUESTS = 1024,
+    WINDOW_BYTES = 32 * MIB,
+    /* Longer pieces are cut, so that completions show that a slow peer is alive. */
+    REQUEST_BYTES = 4 * MIB,
+    /* Such a job goes ahead of longer ones, and callers' threads may work on it. */
+    SMALL_JOB_BYTES = 64 * KIB,
+};
+
+enum ucx_news {
+    NEWS_OF_ARRIVALS = 1 << 0,
+    NEWS_TO_REVIEW = 1 << 1, /* some job was cancelled or released */
+    NEWS_OF_WORK = 1 << 2,
+};
+
+struct ucx_worker {
+    struct ucx_config config;
+    void *context, *handle;
+    struct opaque address;
+    int event_fd, wake_fd;
+    pthread_t thread;
+    bool started;
+
+    /* No lock. */
+    atomic_uint news;
+    atomic_bool asleep;
+    atomic_uint contenders; /* for the lock, which the thread would otherwise win every time */
+    atomic_bool has_gpu;
+
+    pthread_mutex_t arrivals_lock; /* innermost; never held across a call of UCX */
+    struct list arrivals;
+
+    pthread_mutex_t lock;
+    struct list mapped, endpoints;
+    struct list busy; /* endpoints with jobs, or with a failure to clear up */
+    struct list due;  /* jobs whose requests have all completed */
+    unsigned closing; /* connections that are still flushing */
+    uint64_t now_ns, review_ns, notified_ns, admitted_ns;
+    bool dormant; /* the thread sleeps with no alarm */
+    bool stopping;
+};
+
+/* A put or a get in flight. */
+struct ucx_request {
+    struct ucx_job *job;
+    plait_region *local; /* whose gate it is inside */
+    uint64_t bytes;
+    struct ucx_request *next_free;
+};
+
+struct ucx_endpoint {
+    atomic_size_t references;
+    struct ucx_worker *worker;
+    bool foreign;
+    struct error closed; /* why, once it is */
+    struct gate posted;  /* each job is inside, from ucx_submit() to its end; no lock */
+
+    void *connection;
+    ucx_status failure;
+    void *keys; /* a tsearch() tree of those unpacked for the connection */
+    size_t key_count;
+    const struct unpacked_key *latest_key;
+
+    struct list member, busy;
+    struct list jobs, small_to_issue, large_to_issue;
+    unsigned requests; /* of every kind */
+    uint64_t heard_ns, bytes_in_flight;
+    struct ucx_request *free_requests, window[WINDOW_REQUESTS];
+    uint8_t address[];
+};
+
+/* thread.c */
+void *worker_thread(void *worker);
+void worker_tell(struct ucx_worker *worker, enum ucx_news news); /* no lock */
+void worker_lock(struct ucx_worker *worker);
+void worker_unlock(struct ucx_worker *worker);
+
+/* endpoint.c */
+void endpoint_make_busy(struct ucx_endpoint *endpoint);
+
+void endpoint_disconnect(struct ucx_endpoint *endpoint, bool by_force);
+plait_status endpoint_key(struct ucx_endpoint *endpoint, const plait_region *remote, void **key,
+                          struct error *error);
+void endpoint_stop_jobs(struct ucx_endpoint *endpoint, const struct error *why);
+/* Acts on cancels, holds, deadlines and silence. */
+void endpoint_review(struct ucx_endpoint *endpoint);
+/* Clears up after a failure and issues at most `budget` requests. False if it did nothing. */
+bool endpoint_turn(struct ucx_endpoint *endpoint, unsigned budget);
+
+/* job.c */
+void job_admit(struct ucx_job *job);
+void job_review(struct ucx_job *job);
+void job_stop(struct ucx_job *job, const struct error *why);
+/* Counts its requests off `*budget`, and leaves the queue once it has issued the last. */
+void job_issue(struct ucx_job *job, unsigned *budget);
+/* The next step of a job that is due. */
+void job_advance(struct ucx_job *job);
+
+static inline bool window_has_room(const struct ucx_endpoint *endpoint)
+{
+    return endpoint->free_requests && endpoint->bytes_in_flight < WINDOW_BYTES;
+}
+
+#endif

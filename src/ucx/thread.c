@@ -1,0 +1,241 @@
+/* Who makes progress and when: the worker's thread, or for a small job the caller's. */
+#include "ucx/internal.h"
+
+#include "memory/cuda/driver.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+
+/* An answer or the next request usually comes sooner than a sleeping thread can be woken. */
+#define SPIN_NS (100 * MICROSECOND)
+#define REVIEW_NS (25 * MILLISECOND)
+/* At the end: for the flush that follows a peer's notification, and for our own last flushes. */
+#define FAREWELL_NS (100 * MILLISECOND)
+
+enum {
+    TURN_REQUESTS = 256,
+    CALLER_REQUESTS = 16
+};
+
+void worker_tell(struct ucx_worker *worker, enum ucx_news news)
+{
+    atomic_fetch_or(&worker->news, news);
+    if (atomic_exchange(&worker->asleep, false))
+        eventfd_write(worker->wake_fd, 1);
+}
+
+void worker_lock(struct ucx_worker *worker)
+{
+    worker->contenders++;
+    pthread_mutex_lock(&worker->lock);
+    worker->contenders--;
+    ucx_log_to(worker->config.logger);
+    worker->now_ns = clock_now_ns();
+}
+
+void worker_unlock(struct ucx_worker *worker)
+{
+    ucx_log_to(NULL);
+    pthread_mutex_unlock(&worker->lock);
+}
+
+static void admit_arrivals(struct ucx_worker *worker)
+{
+    struct list arrivals;
+    list_init(&arrivals);
+    pthread_mutex_lock(&worker->arrivals_lock);
+    list_move_all(&arrivals, &worker->arrivals);
+    pthread_mutex_unlock(&worker->arrivals_lock);
+    for (struct ucx_job *job; (job = list_pop(&arrivals, struct ucx_job, queued));)
+        job_admit(job);
+}
+
+static bool issue_and_advance(struct ucx_worker *worker, unsigned budget)
+{
+    bool worked = false;
+    /* A turn can make other endpoints busy, but takes only its own off the list. */
+    list_for_each (endpoint, &worker->busy, struct ucx_endpoint, busy)
+        worked |= endpoint_turn(endpoint, budget);
+    for (struct ucx_job *job; (job = list_pop(&worker->due, struct ucx_job, queued)); worked = true)
+        job_advance(job);
+    return worked;
+}
+
+/* False if nothing happened. */
+static bool take_turn(struct ucx_worker *worker)
+{
+    unsigned news = worker->news ? atomic_exchange(&worker->news, 0) : 0;
+    worker->now_ns = clock_now_ns();
+    if (news & NEWS_OF_ARRIVALS)
+        admit_arrivals(worker);
+    /* Answers first, or a process that was suspended would blame its peers. */
+    bool worked = ucx.progress(worker->handle) || news;
+    if (news & NEWS_TO_REVIEW || worker->now_ns >= worker->review_ns) {
+        worker->review_ns = worker->now_ns + REVIEW_NS;
+        list_for_each (endpoint, &worker->busy, struct ucx_endpoint, busy)
+            endpoint_review(endpoint);
+    }
+    return issue_and_advance(worker, TURN_REQUESTS) || worked;
+}
+
+static void pause_briefly(struct ucx_worker *worker, bool yield)
+{
+    pthread_mutex_unlock(&worker->lock);
+    while (yield || worker->contenders) {
+        sched_yield();
+        yield = false;
+    }
+    pthread_mutex_lock(&worker->lock);
+}
+
+static void sleep_until_needed(struct ucx_worker *worker, uint64_t idle_ns)
+{
+    /* UCX will not be armed while it waits for room in a peer's shared memory, however long. */
+    bool armed = ucx.arm(worker->handle) == UCX_OK;
+    if (!armed && idle_ns < MILLISECOND) {
+        pause_briefly(worker, true);
+        return;
+    }
+    /* The alarm outlasts the jobs, so that a caller who sends the next need not wake us to set it.
+     */
+    worker->dormant = list_empty(&worker->busy) && !worker->stopping &&
+                      worker->now_ns > worker->admitted_ns + REVIEW_NS;
+    int timeout_ms = worker->dormant ? -1 : (int)(REVIEW_NS / MILLISECOND);
+    struct pollfd watched[] = {{worker->wake_fd, POLLIN, 0}, {worker->event_fd, POLLIN, 0}};
+    worker->asleep = true;
+    pthread_mutex_unlock(&worker->lock);
+    if (!worker->news)
+        poll(watched, armed ? 2 : 1, armed ? timeout_ms : 1);
+    worker->asleep = false;
+    eventfd_t ignored = 0;
+    if (watched[0].revents)
+        eventfd_read(worker->wake_fd, &ignored);
+    pthread_mutex_lock(&worker->lock);
+    worker->dormant = false;
+}
+
+static void work_or_rest(struct ucx_worker *worker, uint64_t *worked_ns)
+{
+    /* UCX's copies must not spoil a graph capture on another thread. */
+    static _Thread_local bool relaxed;
+    if (worker->has_gpu && !relaxed)
+        relaxed = cuda.exchange_capture_mode(&(int){CUDA_CAPTURE_RELAXED}) == CUDA_OK;
+    bool worked = take_turn(worker);
+    if (worked)
+        *worked_ns = clock_now_ns();
+    uint64_t idle_ns = elapsed_ns(worker->now_ns, *worked_ns);
+    if (idle_ns < SPIN_NS)
+        pause_briefly(worker, !worked);
+    else
+        sleep_until_needed(worker, idle_ns);
+}
+
+void *worker_thread(void *argument)
+{
+    struct ucx_worker *worker = argument;
+    uint64_t worked_ns = 0;
+    worker_lock(worker);
+    while (!worker->stopping)
+        work_or_rest(worker, &worked_ns);
+
+    struct error why;
+    fail(&why, PLAIT_ERR_CANCELLED, "the agent was destroyed");
+    admit_arrivals(worker);
+    list_for_each (endpoint, &worker->busy, struct ucx_endpoint, busy)
+        endpoint_stop_jobs(endpoint, &why);
+    uint64_t farewell_ns = worker->notified_ns + FAREWELL_NS;
+    while (!list_empty(&worker->busy) || worker->now_ns < farewell_ns)
+        work_or_rest(worker, &worked_ns);
+    list_for_each (endpoint, &worker->endpoints, struct ucx_endpoint, member)
+        endpoint_disconnect(endpoint, false);
+    for (farewell_ns = worker->now_ns + FAREWELL_NS;
+         worker->closing && worker->now_ns < farewell_ns;)
+        work_or_rest(worker, &worked_ns);
+    worker_unlock(worker);
+    return NULL;
+}
+
+/* With GPU memory about, any turn may call CUDA, which is not for an application's thread. */
+static bool borrow(struct ucx_worker *worker, const struct ucx_job *job)
+{
+    if (job->bytes + job->notification.size > SMALL_JOB_BYTES || worker->has_gpu ||
+        pthread_mutex_trylock(&worker->lock))
+        return false;
+    bool usable = job->endpoint->connection && !worker->stopping;
+    if (usable)
+        ucx_log_to(worker->config.logger);
+    else
+        pthread_mutex_unlock(&worker->lock);
+    return usable;
+}
+
+/* The thread may have gone to sleep before this work began. */
+static void give_back(struct ucx_worker *worker, bool more_to_do)
+{
+    if (worker->asleep && (more_to_do || worker->dormant || ucx.arm(worker->handle) != UCX_OK))
+        worker_tell(worker, NEWS_OF_WORK);
+    worker_unlock(worker);
+}
+
+static bool submit_here(struct ucx_worker *worker, struct ucx_job *job)
+{
+    if (job->held || !borrow(worker, job))
+        return false;
+    /* It must neither overtake a job nor do the work of another. */
+    struct ucx_endpoint *endpoint = job->endpoint;
+    if (worker->news || !list_empty(&endpoint->small_to_issue) ||
+        !list_empty(&endpoint->large_to_issue) || !list_empty(&worker->due)) {
+        worker_unlock(worker);
+        return false;
+    }
+    worker->now_ns = clock_now_ns();
+    job_admit(job);
+    endpoint_turn(endpoint, CALLER_REQUESTS);
+    if ((job = list_pop(&worker->due, struct ucx_job, queued)))
+        job_advance(job);
+    give_back(worker, !list_empty(&endpoint->small_to_issue) || !list_empty(&worker->due));
+    return true;
+}
+
+bool ucx_submit(struct ucx_job *job)
+{
+    struct ucx_worker *worker = job->endpoint->worker;
+    if (!gate_enter(&job->endpoint->posted))
+        return false;
+    list_init(&job->queued);
+    if (submit_here(worker, job))
+        return true;
+    pthread_mutex_lock(&worker->arrivals_lock);
+    list_append(&worker->arrivals, &job->queued);
+    pthread_mutex_unlock(&worker->arrivals_lock);
+    worker_tell(worker, NEWS_OF_ARRIVALS);
+    return true;
+}
+
+void ucx_cancel(struct ucx_job *job)
+{
+    job->cancelled = true;
+    worker_tell(job->endpoint->worker, NEWS_TO_REVIEW);
+}
+
+void ucx_release_hold(struct ucx_job *job, const struct error *outcome)
+{
+    job->hold_error = outcome;
+    job->held = false;
+    worker_tell(job->endpoint->worker, NEWS_TO_REVIEW);
+}
+
+void ucx_help(struct ucx_job *job, uint64_t posted_ns, bool linger)
+{
+    struct ucx_worker *worker = job->endpoint->worker;
+    if (clock_now_ns() > posted_ns + SPIN_NS || !borrow(worker, job))
+        return;
+    bool worked = take_turn(worker);
+    while (linger && !job->stopped && !worker->contenders && worker->now_ns < posted_ns + SPIN_NS) {
+        if (!worked)
+            sched_yield();
+        worked = take_turn(worker);
+    }
+    give_back(worker, !list_empty(&worker->busy) && worked);
+}
