@@ -4,6 +4,7 @@
 #include "agent/agent_metadata.h"
 #include "agent/inbound.h"
 #include "agent/metrics.h"
+#include "agent/ucx_agent.h"
 #include "base/fork.h"
 #include "base/nvtx.h"
 #include "base/options.h"
@@ -42,6 +43,7 @@ void agent_release(plait_agent *agent)
 {
     if (!ref_drop(&agent->references))
         return;
+    ucx_worker_free(agent->ucx);
     inbox_destroy(&agent->inbox);
     counters_destroy(&agent->counters);
     free(agent->loops);
@@ -125,7 +127,7 @@ static plait_status start(plait_agent *agent, const plait_agent_options *options
         net_open(&agent->net, settings, &agent->gpus, &agent->logger, error) ||
         host_discover(&agent->host, settings->rails, error) ||
         open_port(agent, options->listen, error) || start_loops(agent, error) ||
-        metrics_start(agent, &agent->metrics, error))
+        agent_start_ucx(agent, error) || metrics_start(agent, &agent->metrics, error))
         return error->status;
     for (unsigned i = 0; i < agent->endpoints.count; i++)
         log_line(&agent->logger, PLAIT_LOG_INFO, "reachable at %s",
@@ -185,6 +187,7 @@ void plait_agent_destroy(plait_agent *agent)
      * theirs. Each loop waits for its GPU work, so the GPUs go last. */
     for (unsigned i = 0; i < agent->loop_count; i++)
         loop_stop(&agent->loops[i]);
+    ucx_worker_stop(agent->ucx);
     tcp_port_close(&agent->listener.port);
     targets_destroy(&agent->targets);
     net_close(agent->net);
