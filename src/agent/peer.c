@@ -228,6 +228,7 @@ void plait_peer_close(plait_peer *peer)
 {
     if (!peer || peer->agent->fork_epoch != fork_epoch())
         return;
+    discovery_forget(&peer->agent->discovery, &peer->follower);
     drop_ways(peer, PLAIT_ERR_CANCELLED, "the peer was closed");
     for (struct peer_name *name; (name = peer->name); free(name))
         peer->name = name->earlier;

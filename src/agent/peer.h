@@ -17,7 +17,8 @@ struct ways {
 struct plait_peer {
     plait_agent *agent;
     uint64_t serial;
-    char *address; /* of the listener, if that is how it was reached */
+    char *address; /* as plait_connect() got it, if that is how it was reached */
+    struct follower follower;
 
     pthread_mutex_t lock;
     struct metadata *metadata; /* kept after invalidation, for the way back */

@@ -1,4 +1,4 @@
-/* Finding a peer's metadata, when the user has not brought it. */
+/* Finding a peer's metadata, when the user has not brought it, and letting peers find ours. */
 #include "agent/peer.h"
 
 #include "base/fork.h"
@@ -17,11 +17,31 @@ static plait_status plan_by_token(plait_peer *peer, struct fetch_plan *plan, str
     return status;
 }
 
+static void invalidate(struct follower *follower)
+{
+    plait_peer_invalidate(container_of(follower, plait_peer, follower));
+}
+
+static plait_status discover(plait_peer *peer, uint64_t deadline_ns, struct error *error)
+{
+    struct discovery *discovery = &peer->agent->discovery;
+    struct finding found;
+    if (fork_check(peer->agent->fork_epoch, error) ||
+        discovery_find(discovery, peer->address, deadline_ns, &peer->follower, &found, error) ||
+        peer_adopt(peer, found.metadata, found.dialled.port ? &found.dialled : NULL, error))
+        return error->status;
+    /* Its agent may have left since it was found, and adopting would hide that. */
+    followers_repeat(&discovery->followers, &peer->follower);
+    return PLAIT_OK;
+}
+
 plait_status plait_peer_refresh(plait_peer *peer, int64_t timeout_ms)
 {
     REQUIRE(peer);
     REQUIRE(timeout_ms != 0);
     struct error *error = last_error();
+    if (peer->follower.left)
+        return discover(peer, deadline_after_ms(clock_now_ns(), timeout_ms), error);
     const struct settings *settings = &peer->agent->settings;
     struct fetch_plan plan = {.address = peer->address,
                               .key = {*settings->secret ? FETCH_KEY_SECRET : FETCH_KEY_NONE,
@@ -47,7 +67,28 @@ plait_status plait_connect(plait_agent *agent, const char *address, int64_t time
     if (peer_new(agent, &made, last_error()))
         return last_error()->status;
     made->address = strdup(address);
+    made->follower.left = discovery_handles(address) ? invalidate : NULL;
     return peer_keep_or_close(made->address ? plait_peer_refresh(made, timeout_ms)
                                             : fail_no_memory(last_error()),
                               made, peer);
+}
+
+plait_status plait_agent_publish(plait_agent *agent, const char *where, int64_t timeout_ms)
+{
+    REQUIRE(agent && where);
+    REQUIRE(timeout_ms != 0);
+    if (fork_check(agent->fork_epoch, last_error()))
+        return last_error()->status;
+    return discovery_publish(&agent->discovery, where,
+                             deadline_after_ms(clock_now_ns(), timeout_ms), last_error());
+}
+
+plait_status plait_agent_withdraw(plait_agent *agent, int64_t timeout_ms)
+{
+    REQUIRE(agent);
+    REQUIRE(timeout_ms != 0);
+    if (fork_check(agent->fork_epoch, last_error()))
+        return last_error()->status;
+    return discovery_withdraw(&agent->discovery, deadline_after_ms(clock_now_ns(), timeout_ms),
+                              last_error());
 }

@@ -92,6 +92,7 @@ plait_status plait_register(plait_agent *agent, void *address, uint64_t size,
         ref_take(&agent->references);
         made->agent = agent;
         *region = made;
+        discovery_update(&agent->discovery);
     }
     agent_leave(agent);
     return status;
@@ -105,6 +106,7 @@ void plait_region_close(plait_region *region)
         if (region_has_ucx(region))
             ucx_unmap(region->agent->ucx, region);
         registry_remove(&region->agent->registry, region);
+        discovery_update(&region->agent->discovery);
         agent_release(region->agent);
     }
     region_release(region);
