@@ -1,27 +1,53 @@
 /* Agents, and the notifications that they receive. */
 #include "native.h"
 
+/* The strings stay the tuple's. Free the result with PyMem_Free(). */
+static const char **parse_settings(PyObject *pairs)
+{
+    Py_ssize_t count = PyTuple_Size(pairs);
+    const char **settings = allocate(count + 1, sizeof *settings);
+    for (Py_ssize_t i = 0; settings && i < count; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(pairs, i), "s", &settings[i])) {
+            PyMem_Free(settings);
+            return NULL;
+        }
+    }
+    return settings;
+}
+
+static PyObject *backend_describe(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *name = NULL;
+    PyObject *pairs = NULL;
+    const char **settings = NULL;
+    if (!PyArg_ParseTuple(arguments, "sO!", &name, &PyTuple_Type, &pairs) ||
+        !(settings = parse_settings(pairs)))
+        return NULL;
+    plait_backend_info info = {.struct_size = sizeof(plait_backend_info)};
+    PyThreadState *thread = PyEval_SaveThread();
+    plait_status status = plait_backend_describe(name, settings, &info);
+    PyEval_RestoreThread(thread);
+    PyMem_Free(settings);
+    return status ? raise_last_error(status)
+                  : Py_BuildValue("NI", decode(info.version), info.capabilities);
+}
+
 static PyObject *agent_create(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     plait_agent_options options = {.struct_size = sizeof(plait_agent_options)};
     PyObject *pairs = NULL;
-    if (!PyArg_ParseTuple(arguments, "zzO!", &options.name, &options.listen, &PyTuple_Type, &pairs))
+    const char **settings = NULL;
+    if (!PyArg_ParseTuple(arguments, "zzO!", &options.name, &options.listen, &PyTuple_Type,
+                          &pairs) ||
+        !(settings = parse_settings(pairs)))
         return NULL;
-    const char **settings = allocate(PyTuple_Size(pairs) + 1, sizeof *settings);
-    bool parsed = settings != NULL;
-    for (Py_ssize_t i = 0; parsed && i < PyTuple_Size(pairs); i++)
-        parsed = PyArg_Parse(PyTuple_GetItem(pairs, i), "s", &settings[i]);
-    PyObject *handle = NULL;
-    if (parsed) {
-        options.settings = settings;
-        plait_agent *agent = NULL;
-        PyThreadState *thread = PyEval_SaveThread();
-        plait_status status = plait_agent_create(&options, &agent);
-        PyEval_RestoreThread(thread);
-        handle = handle_new(status, AGENT, agent);
-    }
+    options.settings = settings;
+    plait_agent *agent = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    plait_status status = plait_agent_create(&options, &agent);
+    PyEval_RestoreThread(thread);
     PyMem_Free(settings);
-    return handle;
+    return handle_new(status, AGENT, agent);
 }
 
 static PyObject *agent_describe(PyObject *Py_UNUSED(module), PyObject *handle)
@@ -33,15 +59,19 @@ static PyObject *agent_describe(PyObject *Py_UNUSED(module), PyObject *handle)
     return Py_BuildValue("Ni", decode(plait_agent_name(agent)), port);
 }
 
-static PyObject *agent_metadata(PyObject *Py_UNUSED(module), PyObject *handle)
+static PyObject *agent_metadata(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    plait_agent *agent = handle_get(handle, AGENT);
-    if (!agent)
+    PyObject *handle = NULL;
+    int for_nixl = 0;
+    plait_agent *agent = NULL;
+    if (!PyArg_ParseTuple(arguments, "Op", &handle, &for_nixl) ||
+        !(agent = handle_get(handle, AGENT)))
         return NULL;
     void *bytes = NULL;
     size_t size = 0;
     PyThreadState *thread = handle_enter(handle);
-    plait_status status = plait_agent_metadata(agent, &bytes, &size);
+    plait_status status =
+        (for_nixl ? plait_agent_nixl_metadata : plait_agent_metadata)(agent, &bytes, &size);
     handle_leave(handle, thread);
     return take_bytes(status, bytes, size);
 }
@@ -113,9 +143,10 @@ static PyObject *notification_fd(PyObject *Py_UNUSED(module), PyObject *handle)
 }
 
 PyMethodDef agent_functions[] = {
+    {"backend_describe", backend_describe, METH_VARARGS, NULL},
     {"agent_create", agent_create, METH_VARARGS, NULL},
     {"agent_describe", agent_describe, METH_O, NULL},
-    {"agent_metadata", agent_metadata, METH_O, NULL},
+    {"agent_metadata", agent_metadata, METH_VARARGS, NULL},
     {"agent_counters", agent_counters, METH_O, NULL},
     {"notification_take", notification_take, METH_VARARGS, NULL},
     {"notification_fd", notification_fd, METH_O, NULL},

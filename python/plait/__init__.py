@@ -34,6 +34,7 @@ from ._errors import (
 )
 from ._memory import Grant, Pieces, Region, blocks, ranges
 from ._peer import Peer
+from ._settings import BackendInfo, backend_info
 from ._transfer import Transfer, TransferInfo
 
 __version__ = _native.version
@@ -41,6 +42,7 @@ __all__ = [
     "AccessError",
     "Agent",
     "AuthError",
+    "BackendInfo",
     "BusyError",
     "CancelledError",
     "Counters",
@@ -66,6 +68,7 @@ __all__ = [
     "TransferInfo",
     "UnconfirmedError",
     "UnreachableError",
+    "backend_info",
     "blocks",
     "ranges",
 ]

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import atexit
 import math
-import os
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from . import _arrays, _native, _waiting
@@ -15,7 +14,8 @@ from ._counters import Counters, as_counters
 from ._errors import InvalidError, StaleError
 from ._memory import Access, Grant, Pieces, Region, Side, access_code, as_pieces, gather
 from ._peer import Bytes, Peer
-from ._transfer import Backend, Transfer, release_dropped
+from ._settings import Backend, Setting, as_pairs
+from ._transfer import Transfer, release_dropped
 
 _ACCESS_AS_THE_MEMORY_ALLOWS = -1
 _LONGEST_DEADLINE_MS = 2**62
@@ -42,19 +42,6 @@ _agents = _Handles()
 atexit.register(_agents.close)
 
 
-Setting = str | int | float | os.PathLike[str] | Sequence[str]
-
-
-def _as_text(name: str, value: Setting) -> str:
-    if isinstance(value, list | tuple):
-        return ",".join(value)
-    if isinstance(value, float):
-        return "never" if value == math.inf else f"{value:f}".removesuffix(".000000")
-    if isinstance(value, str | int | os.PathLike):
-        return str(value)
-    raise TypeError(f"setting {name} is text, a number or a list, not {type(value).__name__}")
-
-
 class Agent(Closable):
     """An endpoint: it registers memory, connects to peers and posts transfers.
 
@@ -74,16 +61,18 @@ class Agent(Closable):
         **settings: Setting | None,
     ) -> None:
         release_dropped()
-        given = {key: value for key, value in settings.items() if value is not None}
-        pairs = tuple(f"{key}={_as_text(key, value)}" for key, value in given.items())
-        self._handle = _agents.add(_native.agent_create(name, listen, pairs))
+        self._handle = _agents.add(_native.agent_create(name, listen, as_pairs(settings)))
         self._children = _Handles()
         self._kept_regions: set[_native.Handle] = set()
         self.name, self.port = _native.agent_describe(self._handle)
 
     def metadata(self) -> bytes:
         """What a peer needs to reach this agent and its regions. Whoever holds it may connect."""
-        return _native.agent_metadata(self._handle)
+        return _native.agent_metadata(self._handle, False)
+
+    def nixl_metadata(self) -> bytes:
+        """The same in NIXL's format. NIXL finds in it the regions open to UCX; Plait finds all."""
+        return _native.agent_metadata(self._handle, True)
 
     def register(
         self,

@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from . import _native, _waiting
 from ._errors import Error, PendingError, SystemCallError
+from ._settings import Backend
 
-Backend = Literal["tcp", "nccl-net", "ucx"]
 _PATHS = ("direct", "packed", "copy-engine", "kernel", "plain-copies", "lent")
 
 # An awaited transfer holds a descriptor for the rest of its life. Past this many, the others poll,

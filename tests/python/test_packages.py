@@ -19,6 +19,14 @@ with plait.Agent() as agent:
     agent.write(region[:5], agent.connect(agent.metadata()).region("memory")[5:]).wait()
 print(memory.decode(), plait.__file__)
 """
+ASK_FOR_UCX = """
+import plait
+try:
+    plait.Agent(backends="ucx", ucx_library="libucp-absent.so")
+except plait.Error as failure:
+    print(failure)
+"""
+OPTIONAL_PARTS = ["libplugin_PLAIT.so", "libnccl-net-plait.so"]
 # Only the wheel is built in full.
 QUICK_BUILD = {"SKBUILD_CMAKE_BUILD_TYPE": "Debug", "CMAKE_ARGS": "-DPLAIT_KERNEL=OFF"}
 
@@ -66,6 +74,15 @@ def test_the_sdists_wheel_works_with_nothing_else_installed(distributions, wheel
     assert distributions[1].name.startswith(f"plait-{plait.__version__}-cp311-abi3-linux_")
     check(wheel_venv)
     assert list(wheel_venv.glob("lib/*/site-packages/plait/py.typed"))
+
+
+def test_the_wheel_carries_the_optional_parts_and_needs_none_of_their_libraries(wheel_venv):
+    (package,) = wheel_venv.glob("lib/*/site-packages/plait")
+    needed = run("ldd", package / "_native.abi3.so", package / "bin/plait")
+    assert not re.findall(r"libcuda|libucp|libcurl|libjansson|libstdc|not found", needed)
+    for name in OPTIONAL_PARTS:
+        run(wheel_venv / "bin/python", "-c", f"import ctypes; ctypes.CDLL('{package}/lib/{name}')")
+    assert "install it" in run(wheel_venv / "bin/python", "-c", ASK_FOR_UCX)
 
 
 def test_the_same_wheel_moves_gpu_memory(wheel_venv, simulated_gpu_env):
