@@ -26,9 +26,12 @@ try:
 except plait.Error as failure:
     print(failure)
 """
-OPTIONAL_PARTS = ["libplugin_PLAIT.so", "libnccl-net-plait.so"]
-# Only the wheel is built in full.
-QUICK_BUILD = {"SKBUILD_CMAKE_BUILD_TYPE": "Debug", "CMAKE_ARGS": "-DPLAIT_KERNEL=OFF"}
+OPTIONAL_PARTS = ["libplugin_PLAIT.so"]
+# Only the wheel is built in full. This stands for a host with nothing optional, and is quick.
+BARE_BUILD = {
+    "SKBUILD_CMAKE_BUILD_TYPE": "Debug",
+    "CMAKE_ARGS": "-DPLAIT_KERNEL=OFF -DCMAKE_CXX_COMPILER=NOTFOUND -DCMAKE_C_FLAGS_DEBUG=-O0",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -108,4 +111,4 @@ def test_a_git_repository_installs(distributions, tmp_path):
     identity = "-c user.name=test -c user.email=test@localhost"
     for command in ("init", "add --all", f"{identity} commit -m all"):
         run("git", "-C", repository, *command.split(), GIT_CONFIG_GLOBAL=os.devnull)
-    check(install(f"git+file://{repository}", tmp_path / "venv", **QUICK_BUILD))
+    check(install(f"git+file://{repository}", tmp_path / "venv", **BARE_BUILD))
