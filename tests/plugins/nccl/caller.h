@@ -1,0 +1,39 @@
+/* Calls a net plugin as one of NCCL's communicators does, through any version of its interface. */
+#ifndef PLAIT_TESTS_NCCL_CALLER_H
+#define PLAIT_TESTS_NCCL_CALLER_H
+
+#include "abi.h"
+
+enum {
+    OLDEST_VERSION = 8,
+    NEWEST_VERSION = 12
+};
+
+struct caller {
+    void *library;
+    int version;
+    /* Calls that no version has changed can go through any member. */
+    union {
+        const void *table;
+        const struct nccl_net_v8 *v8;
+        const struct nccl_net_v9 *v9;
+        const struct nccl_net_v10 *v10;
+        const struct nccl_net_v11 *v11;
+        const struct nccl_net_v12 *v12;
+    };
+    void *context;
+};
+
+/* Loads and initialises. It ends the process if the library or the version is missing. */
+nccl_result caller_open(struct caller *caller, const char *path, int version, nccl_logger *logger);
+/* Finalises and unloads; also after an open that failed. */
+void caller_close(struct caller *caller);
+
+nccl_result caller_listen(const struct caller *caller, int device, void *handle, void **listener);
+nccl_result caller_connect(const struct caller *caller, int device, void *handle, void **comm);
+nccl_result caller_send(const struct caller *caller, void *comm, void *data, size_t size,
+                        void *memory, void **request);
+nccl_result caller_receive(const struct caller *caller, void *comm, void *data, size_t room,
+                           void *memory, void **request);
+
+#endif

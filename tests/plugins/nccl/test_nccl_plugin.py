@@ -1,0 +1,157 @@
+"""The NCCL plugin between processes, driven as NCCL's proxy does and by Plait's own plugin host."""
+
+import json
+import os
+import re
+import select
+import signal
+import subprocess
+import time
+
+import pytest
+
+FILE_NAME = "libnccl-net-plait.so"
+INVALID_USAGE, REMOTE_ERROR = 5, 6
+PATIENCE_S = int(os.environ.get("TEST_PATIENCE_S", 60))
+MIB = 1 << 20
+
+
+@pytest.fixture
+def plugin(build_dir):
+    return build_dir / "lib" / FILE_NAME
+
+
+@pytest.fixture
+def start_ranks(build_dir, plugin, tmp_path):
+    """Starts two ranks that check every byte, on the hosts of `rails` if it is given."""
+    ranks = []
+
+    def start(work="exchange", rails=None, path=plugin, size=128 << 10, **env):
+        for rank, host in enumerate("ab"):
+            argv = [build_dir / "tests/bin/nccl_proxy", path, tmp_path, rank, work, 4, 8, size, 8]
+            ranks.append(
+                subprocess.Popen(
+                    rails.command(host, argv) if rails else list(map(str, argv)),
+                    env=os.environ | env,
+                    text=True,
+                    **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+                )
+            )
+        for rank in ranks:
+            if not select.select([rank.stdout], [], [], PATIENCE_S)[0]:
+                rank.kill()
+            assert rank.stdout.readline() == "ready\n", rank.stderr.read()
+        return ranks
+
+    yield start
+    for rank in ranks:
+        with rank:
+            rank.kill()
+
+
+def finish(ranks):
+    """What each rank received."""
+    outputs = [rank.communicate(timeout=PATIENCE_S) for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [0, 0], outputs
+    return [json.loads(output)["bytes"] for output, _ in outputs]
+
+
+def await_traffic(rails, rail, amount):
+    goal = rails.counted_bytes("b", rail, "rx") + amount
+    give_up = time.monotonic() + PATIENCE_S
+    while rails.counted_bytes("b", rail, "rx") < goal:
+        assert time.monotonic() < give_up, f"rail {rail} carries nothing"
+
+
+def assert_remote_error(rank):
+    assert rank.wait(PATIENCE_S) == REMOTE_ERROR
+    assert re.search(r"WARN NET/Plait : cannot (send|receive): \w", rank.stderr.read())
+
+
+def test_it_exports_one_table_a_version_and_nothing_else(plugin):
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", "-j", plugin], text=True)
+    assert set(listing.split()) == {f"ncclNetPlugin_v{version}" for version in range(8, 13)}
+
+
+def test_an_installed_plugin_is_found_by_name_and_finds_its_library(
+    start_ranks, build_dir, tmp_path
+):
+    prefix = tmp_path / "prefix"
+    install = ["cmake", "--install", build_dir, "--prefix", prefix]
+    subprocess.run(install, check=True, capture_output=True)
+    (installed,) = prefix.rglob(FILE_NAME)
+    assert f"{installed.parent}/libplait.so" in subprocess.check_output(
+        ["ldd", installed], text=True
+    )
+    finish(start_ranks("echo", path=FILE_NAME, LD_LIBRARY_PATH=str(installed.parent)))
+
+
+@pytest.mark.parametrize(("work", "victim"), [("send", 0), ("send", 1), ("echo", 1)])
+def test_a_dead_peer_is_a_remote_error(start_ranks, work, victim):
+    ranks = start_ranks(work, PLAIT_PEER_TIMEOUT="1s")
+    ranks[victim].kill()
+    assert_remote_error(ranks[1 - victim])
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_silent_peer_is_a_remote_error(start_ranks, victim):
+    ranks = start_ranks("send", PLAIT_PEER_TIMEOUT="1s")
+    ranks[victim].send_signal(signal.SIGSTOP)
+    assert_remote_error(ranks[1 - victim])
+
+
+@pytest.mark.parametrize(("cut", "size"), [(1, 128 << 10), (2, MIB), (1, 16 << 10)])
+def test_messages_use_every_rail_and_outlive_a_cut(rails, start_ranks, cut, size):
+    rails.up("1gbit", "500mbit")
+    ranks = start_ranks(rails=rails, size=size)
+    await_traffic(rails, cut, 4 * MIB)
+    rails.cut(cut)
+    # More than NCCL keeps in flight, so every channel has got past what the cut swallowed.
+    await_traffic(rails, 3 - cut, 4 * 8 * size + 4 * MIB)
+    assert min(finish(ranks)) > 4 * MIB
+
+
+def test_traffic_keeps_to_the_interfaces_named(rails, start_ranks):
+    rails.up("1gbit", "1gbit", "1gbit")
+    ranks = start_ranks(rails=rails, NCCL_SOCKET_IFNAME="^lo,eth1")
+    await_traffic(rails, 2, 4 * MIB)
+    await_traffic(rails, 3, 4 * MIB)
+    finish(ranks)
+    assert rails.counted_bytes("b", 1, "rx") < 64 << 10
+
+
+def test_nccl_socket_ifname_is_read_as_nccl_reads_it(rails, build_dir, plugin, tmp_path):
+    rails.up(0, 0)
+    rails.configure(
+        "a",
+        """ip link add eth10 type veth peer name ens5
+           ip link add eth11 type veth peer name ens6
+           ip addr add 10.78.1.1/24 dev eth10
+           ip addr add 10.78.2.1/24 dev eth10 label eth10:1
+           ip addr add fd00::1/64 dev ens5 nodad
+           ip addr add 10.78.3.1/24 dev eth11
+           for nic in eth10 ens5; do ip link set $nic up; done""",
+    )
+
+    def start(ifname, **env):
+        # With no directory to meet in, it ends once the plugin has started.
+        argv = [build_dir / "tests/bin/nccl_proxy", plugin, tmp_path / "no", 0, "send", 1, 1, 8, 8]
+        return rails.run("a", argv, env=os.environ | env | {"NCCL_SOCKET_IFNAME": ifname})
+
+    # eth11 is down.
+    for ifname, expected in {
+        "eth": "eth1 eth2 eth10",
+        "eth1": "eth1 eth10",
+        "=eth1": "eth1",
+        "=eth2, ens5\r\n": "eth2 ens5",
+        "eth2:1234,ens": "eth2 ens5",
+        "^eth1,lo": "eth2 ens5",
+        "^=eth1,lo": "eth2 eth10 ens5",
+        "lo": "lo",
+    }.items():
+        log = start(ifname).stderr
+        assert set(re.search(r"gives rails=(\S+)", log)[1].split(",")) == set(expected.split())
+        assert "WARN" not in log
+    assert start("=eth").returncode == INVALID_USAGE
+    log = start("=eth", PLAIT_RAILS="eth2").stderr
+    assert "on port" in log and "WARN" not in log
