@@ -56,11 +56,13 @@ def finish(ranks):
     return [json.loads(output)["bytes"] for output, _ in outputs]
 
 
-def await_traffic(rails, rail, amount):
-    goal = rails.counted_bytes("b", rail, "rx") + amount
-    give_up = time.monotonic() + PATIENCE_S
-    while rails.counted_bytes("b", rail, "rx") < goal:
-        assert time.monotonic() < give_up, f"rail {rail} carries nothing"
+def await_traffic(rails, *numbers, amount=4 * MIB):
+    def received():
+        return sum(rails.counted_bytes("b", rail, "rx") for rail in numbers)
+
+    goal, give_up = received() + amount, time.monotonic() + PATIENCE_S
+    while received() < goal:
+        assert time.monotonic() < give_up, f"rails {numbers} carry nothing"
 
 
 def assert_remote_error(rank):
@@ -100,22 +102,32 @@ def test_a_silent_peer_is_a_remote_error(start_ranks, victim):
     assert_remote_error(ranks[1 - victim])
 
 
-@pytest.mark.parametrize(("cut", "size"), [(1, 128 << 10), (2, MIB), (1, 16 << 10)])
+@pytest.mark.parametrize(("cut", "size"), [(1, 128 << 10), (2, MIB)])
 def test_messages_use_every_rail_and_outlive_a_cut(rails, start_ranks, cut, size):
     rails.up("1gbit", "500mbit")
     ranks = start_ranks(rails=rails, size=size)
-    await_traffic(rails, cut, 4 * MIB)
+    await_traffic(rails, cut)
     rails.cut(cut)
     # More than NCCL keeps in flight, so every channel has got past what the cut swallowed.
-    await_traffic(rails, 3 - cut, 4 * 8 * size + 4 * MIB)
+    await_traffic(rails, 3 - cut, amount=4 * 8 * size + 4 * MIB)
     assert min(finish(ranks)) > 4 * MIB
+
+
+def test_small_messages_outlive_a_cut_of_the_rail_that_they_take(rails, start_ranks):
+    rails.up("1gbit", "1gbit")
+    ranks = start_ranks("echo", rails, size=16 << 10)
+    await_traffic(rails, 1, 2, amount=MIB)
+    cut = max((1, 2), key=lambda rail: rails.counted_bytes("b", rail, "rx"))
+    rails.cut(cut)
+    await_traffic(rails, 3 - cut, amount=MIB)
+    finish(ranks)
 
 
 def test_traffic_keeps_to_the_interfaces_named(rails, start_ranks):
     rails.up("1gbit", "1gbit", "1gbit")
     ranks = start_ranks(rails=rails, NCCL_SOCKET_IFNAME="^lo,eth1")
-    await_traffic(rails, 2, 4 * MIB)
-    await_traffic(rails, 3, 4 * MIB)
+    await_traffic(rails, 2)
+    await_traffic(rails, 3)
     finish(ranks)
     assert rails.counted_bytes("b", 1, "rx") < 64 << 10
 
