@@ -109,6 +109,23 @@ static PyObject *agent_counters(PyObject *Py_UNUSED(module), PyObject *handle)
     return list;
 }
 
+/* With no place to publish at, it withdraws. */
+static PyObject *agent_publish(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle = NULL;
+    const char *where = NULL;
+    long long timeout_ms = 0;
+    plait_agent *agent = NULL;
+    if (!PyArg_ParseTuple(arguments, "OzL", &handle, &where, &timeout_ms) ||
+        !(agent = handle_get(handle, AGENT)))
+        return NULL;
+    PyThreadState *thread = handle_enter(handle);
+    plait_status status = where ? plait_agent_publish(agent, where, timeout_ms)
+                                : plait_agent_withdraw(agent, timeout_ms);
+    handle_leave(handle, thread);
+    return none_or_raise(status);
+}
+
 static PyObject *notification_take(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *handle = NULL;
@@ -148,6 +165,7 @@ PyMethodDef agent_functions[] = {
     {"agent_describe", agent_describe, METH_O, NULL},
     {"agent_metadata", agent_metadata, METH_VARARGS, NULL},
     {"agent_counters", agent_counters, METH_O, NULL},
+    {"agent_publish", agent_publish, METH_VARARGS, NULL},
     {"notification_take", notification_take, METH_VARARGS, NULL},
     {"notification_fd", notification_fd, METH_O, NULL},
     {0},

@@ -74,6 +74,20 @@ class Agent(Closable):
         """The same in NIXL's format. NIXL finds in it the regions open to UCX; Plait finds all."""
         return _native.agent_metadata(self._handle, True)
 
+    def publish(self, where: str = "etcd", *, timeout: float | None = 30) -> None:
+        """Gives the metadata to others, who then find this agent as "name://NAME".
+
+        `where` is "etcd", whose entry is kept current from then on, or a listener of NIXL's
+        protocol, "nixl://HOST:PORT". Whoever can read it there may connect.
+        """
+        if not isinstance(where, str):
+            raise TypeError(f'expected "etcd" or "nixl://HOST:PORT", not {where!r}')
+        _waiting.fetch(partial(_native.agent_publish, self._handle, where), timeout)
+
+    def withdraw(self, *, timeout: float | None = 30) -> None:
+        """Takes back what was published, as closing does. It revokes no access."""
+        _waiting.fetch(partial(_native.agent_publish, self._handle, None), timeout)
+
     def register(
         self,
         memory: object,
@@ -109,8 +123,9 @@ class Agent(Closable):
     def connect(self, peer: str | Bytes, /, *, timeout: float | None = 30) -> Peer:
         """Reaches the agent that listens at "HOST:PORT", or the one whose metadata this is.
 
-        An address is tried until `timeout`, so its agent may start later. With metadata nothing
-        waits, and a failure to reach the peer shows in its transfers.
+        "nixl://HOST:PORT" asks in NIXL's protocol, and "name://NAME" finds an agent that has
+        published itself. An address is tried until `timeout`, so its agent may start later. With
+        metadata, Plait's or NIXL's, nothing waits, and a failure shows in the peer's transfers.
         """
         if isinstance(peer, str):
             handle = _waiting.fetch(partial(_native.connect_address, self._handle, peer), timeout)

@@ -31,7 +31,7 @@ def turn_ms(deadline: float, longest_ms: int = TURN_MS) -> int:
 
 
 def fetch(attempt: Callable[[int], _Result], timeout: float | None) -> _Result:
-    """Repeats a fetch of metadata, which starts afresh in each turn."""
+    """Repeats a fetch or a delivery of metadata, which starts afresh in each turn."""
     deadline, longest_ms = deadline_after(timeout), _FIRST_FETCH_TURN_MS
     while True:
         try:

@@ -187,8 +187,8 @@ def test_the_private_module_survives_any_arguments_from_many_threads():
     stub = Path(_native.__file__).with_name("_native.pyi").read_text()
     declared = {"Handle": _native.Handle, "Any": object}
     exec(stub[stub.index("def advice") :], declared)
-    # These two would take made-up addresses.
-    names = sorted(set(declared) & set(dir(_native)) - {"agent_create", "connect_address"})
+    take_addresses = {"agent_create", "agent_publish", "connect_address"}
+    names = sorted(set(declared) & set(dir(_native)) - take_addresses)
     functions = [name for name in names if name.islower() and not name.startswith("_")]
     numbers = [0, 1, 1, 2, 3, 8, -1, 4096, 1 << 31, 1 << 62, (1 << 63) - 1, 1 << 64]
     table = memoryview(array.array("q", [0, 8, 0] * 2)).cast("B").cast("q", (2, 3))

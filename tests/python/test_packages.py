@@ -26,11 +26,12 @@ try:
 except plait.Error as failure:
     print(failure)
 """
-OPTIONAL_PARTS = ["libplugin_PLAIT.so"]
+OPTIONAL_PARTS = ["libplugin_PLAIT.so", "libplait_etcd.so"]
 # Only the wheel is built in full. This stands for a host with nothing optional, and is quick.
 BARE_BUILD = {
     "SKBUILD_CMAKE_BUILD_TYPE": "Debug",
-    "CMAKE_ARGS": "-DPLAIT_KERNEL=OFF -DCMAKE_CXX_COMPILER=NOTFOUND -DCMAKE_C_FLAGS_DEBUG=-O0",
+    "CMAKE_ARGS": "-DCMAKE_C_FLAGS_DEBUG=-O0 -DPLAIT_KERNEL=OFF -DCMAKE_CXX_COMPILER=NOTFOUND "
+    "-DCMAKE_DISABLE_FIND_PACKAGE_CURL=ON",
 }
 
 

@@ -53,7 +53,7 @@ def test_a_with_block_ends_after_its_transfer(pair):
     assert received == b"hello"
 
 
-@pytest.fixture(params=["transfer", "notifications", "connect", "refresh"])
+@pytest.fixture(params=["transfer", "notifications", "connect", "refresh", "publish"])
 def endless_wait(request, held):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
@@ -61,6 +61,7 @@ def endless_wait(request, held):
             "transfer": start_read(held)[0].wait,
             "notifications": lambda: next(held.agent.notifications()),
             "connect": lambda: held.agent.connect(address, timeout=None),
+            "publish": lambda: held.agent.publish(f"nixl://{address}", timeout=None),
             "refresh": lambda: held.peer.refresh(timeout=None),
         }[request.param]
 

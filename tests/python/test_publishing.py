@@ -1,0 +1,85 @@
+"""Finding agents by name, through etcd and through NIXL's protocol."""
+
+import socket
+import subprocess
+
+import pytest
+from pairs import PATIENCE_S, wait_until
+
+import plait
+
+
+def free_ports(count):
+    holders = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [holder.getsockname()[1] for holder in holders]
+    for holder in holders:
+        holder.close()
+    return ports
+
+
+@pytest.fixture(scope="module")
+def etcd_port(source_dir, tmp_path_factory):
+    program = source_dir / ".deps/etcd/bin/etcd"
+    if not program.exists():
+        pytest.skip("needs etcd: run tools/setup peers")
+    port, peer_port = free_ports(2)
+    flags = (
+        f"--listen-client-urls=http://127.0.0.1:{port} --listen-peer-urls=http://127.0.0.1:{peer_port}"
+        f" --advertise-client-urls=http://127.0.0.1:{port} --log-level=error --unsafe-no-fsync"
+        " --heartbeat-interval=20 --election-timeout=100"
+    )
+    with subprocess.Popen([program, *flags.split()], cwd=tmp_path_factory.mktemp("etcd")) as server:
+        yield port
+        server.kill()
+
+
+def read_text(agent, peer):
+    received = bytearray(5)
+    agent.read(agent.register(received), peer.region("text")).wait(PATIENCE_S)
+    return received
+
+
+def is_invalidated(peer):
+    try:
+        peer.region("text")
+    except plait.StaleError:
+        return True
+    return False
+
+
+@pytest.mark.parametrize("place", ["etcd", "listener"])
+def test_an_agent_is_found_by_name_until_it_withdraws(request, place):
+    settings = {"listen": "127.0.0.1:0", "open": True}
+    if place == "etcd":
+        settings["etcd"] = f"127.0.0.1:{request.getfixturevalue('etcd_port')}"
+    with plait.Agent("prefill", **settings) as target, plait.Agent(**settings) as agent:
+        target.register(b"hello", "text")
+        target.publish(place if place == "etcd" else f"nixl://127.0.0.1:{agent.port}")
+        peer = agent.connect("name://prefill")
+        assert read_text(agent, peer) == b"hello"
+        target.withdraw()
+        wait_until(lambda: is_invalidated(peer))
+        with pytest.raises(plait.UnreachableError, match="prefill"):
+            agent.connect("name://prefill", timeout=0.1)
+
+
+def test_a_slow_etcd_is_given_the_time_that_it_needs(etcd_port, relay):
+    with plait.Agent("far", bind="127.0.0.1:0", etcd=f"127.0.0.1:{etcd_port}") as target:
+        target.publish()
+        relay.open(etcd_port, 0.15)
+        with plait.Agent(bind="127.0.0.1:0", etcd=relay.address) as agent:
+            assert agent.connect("name://far", timeout=PATIENCE_S).name == "far"
+
+
+def test_metadata_is_fetched_by_nixls_protocol(pair):
+    with plait.Agent(listen="127.0.0.1:0", open=True) as target:
+        target.register(b"hello", "text")
+        peer = pair.agent.connect(f"nixl://127.0.0.1:{target.port}")
+        assert read_text(pair.agent, peer) == b"hello"
+
+
+def test_a_wrong_place_to_publish_is_named(pair):
+    with pytest.raises(plait.InvalidError, match="zookeeper"):
+        pair.agent.publish("zookeeper")
+    with pytest.raises(TypeError, match="None"):
+        pair.agent.publish(None)
