@@ -17,3 +17,4 @@ target_link_libraries(plait_etcd PRIVATE
 target_link_options(plait_etcd PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/module.map LINKER:-z,relro,-z,now)
 install(TARGETS plait_etcd LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+add_dependencies(plait plait_etcd)

@@ -55,13 +55,14 @@ json_t *message_transaction(const struct etcd_transaction *transaction)
     return json_pack("{s:o,s:o}", "compare", message_conditions(transaction), "success", all);
 }
 
-json_t *message_watch(const char *prefix)
+json_t *message_watch(const char *prefix, int64_t first_revision)
 {
     char end[ETCD_KEY_SIZE];
     snprintf(end, sizeof end, "%s", prefix);
     end[strlen(end) - 1]++;
-    return json_pack("{s:{s:o,s:o,s:[s]}}", "create_request", "key", message_key(prefix),
-                     "range_end", message_key(end), "filters", "NOPUT");
+    return json_pack("{s:{s:o,s:o,s:[s],s:o}}", "create_request", "key", message_key(prefix),
+                     "range_end", message_key(end), "filters", "NOPUT", "start_revision",
+                     message_number(first_revision));
 }
 
 static plait_status status_of_grpc(json_int_t code)

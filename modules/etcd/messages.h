@@ -12,7 +12,7 @@ json_t *message_bytes(const void *bytes, size_t size);
 json_t *message_key(const char *key);
 json_t *message_number(int64_t number);
 json_t *message_transaction(const struct etcd_transaction *transaction);
-json_t *message_watch(const char *prefix);
+json_t *message_watch(const char *prefix, int64_t first_revision);
 
 /* A reply, without a stream's wrapping, or the error that it reports. The caller releases it. */
 plait_status message_parse(const char *text, size_t size, json_t **reply, struct error *error);

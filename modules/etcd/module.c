@@ -11,7 +11,8 @@
 
 struct etcd_client {
     struct gateway gateway;
-    bool watch_started;
+    bool watch_started, history_lost;
+    int64_t watch_since;
     uint64_t watch_ends_ns;
     json_t *news; /* the watch's latest message */
     size_t news_taken;
@@ -99,9 +100,12 @@ static plait_status drop_lease(struct etcd_client *client, int64_t lease, struct
     return status == PLAIT_ERR_NOT_FOUND ? PLAIT_OK : status;
 }
 
-static plait_status begin_watch(struct etcd_client *client, const char *prefix, struct error *error)
+static plait_status begin_watch(struct etcd_client *client, const char *prefix, int64_t since,
+                                struct error *error)
 {
-    json_t *request = message_watch(prefix);
+    client->watch_since = client->history_lost || since == INT64_MAX ? 0 : since;
+    client->history_lost = false;
+    json_t *request = message_watch(prefix, client->watch_since ? client->watch_since + 1 : 0);
     plait_status status = gateway_begin(&client->gateway, "watch", request, error);
     json_decref(request);
     client->watch_started = false;
@@ -129,8 +133,12 @@ static plait_status follow_watch(struct etcd_client *client, struct etcd_event *
             &client->gateway, min_u64(deadline_ns, client->watch_ends_ns), &client->news, error);
         if (status)
             return status == PLAIT_ERR_CANCELLED ? PLAIT_PENDING : status;
-        if (json_is_true(json_object_get(client->news, "canceled")))
-            return fail(error, PLAIT_ERR_UNREACHABLE, "etcd cancelled the watch");
+        /* It was compacted, or etcd has started afresh and would wait for that revision. */
+        client->history_lost = json_is_true(json_object_get(client->news, "canceled")) ||
+                               message_read_number(json_object_get(client->news, "header"),
+                                                   "revision") < client->watch_since;
+        if (client->history_lost)
+            return fail(error, PLAIT_ERR_UNREACHABLE, "etcd no longer has the history to watch");
         if (!client->watch_started) {
             client->watch_started = true;
             client->watch_ends_ns = clock_now_ns() + WATCH_LIFE_NS;
@@ -141,10 +149,10 @@ static plait_status follow_watch(struct etcd_client *client, struct etcd_event *
     return PLAIT_OK;
 }
 
-static plait_status watch(struct etcd_client *client, const char *prefix, struct etcd_event *event,
-                          uint64_t deadline_ns, struct error *error)
+static plait_status watch(struct etcd_client *client, const char *prefix, int64_t since,
+                          struct etcd_event *event, uint64_t deadline_ns, struct error *error)
 {
-    if (!client->gateway.running && begin_watch(client, prefix, error))
+    if (!client->gateway.running && begin_watch(client, prefix, since, error))
         return error->status;
     plait_status status = follow_watch(client, event, deadline_ns, error);
     bool over = status == PLAIT_PENDING && clock_now_ns() >= client->watch_ends_ns;

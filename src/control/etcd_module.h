@@ -72,10 +72,11 @@ struct etcd_module {
     plait_status (*drop_lease)(struct etcd_client *client, int64_t lease, struct error *error);
 
     /* The next deletion of a key that starts with `prefix`, or PLAIT_PENDING at the deadline or
-     * when woken. After a failure the next call starts a new watch. Use the client for nothing
+     * when woken. After a failure the next call starts a new watch, which begins with what came
+     * after the revision `since`, if that is not 0 and etcd remembers. Use the client for nothing
      * else. */
-    plait_status (*watch)(struct etcd_client *client, const char *prefix, struct etcd_event *event,
-                          uint64_t deadline_ns, struct error *error);
+    plait_status (*watch)(struct etcd_client *client, const char *prefix, int64_t since,
+                          struct etcd_event *event, uint64_t deadline_ns, struct error *error);
 };
 
 #endif

@@ -46,6 +46,7 @@ static void note_entry(struct follower *follower, const struct etcd_entry *entry
         (origin->lease || entry->created == origin->created)) {
         origin->missing_since_ns = 0;
         origin->check_ns = NEVER;
+        origin->read_at = entry->read_at;
         return;
     }
     if (!origin->missing_since_ns)
@@ -55,13 +56,17 @@ static void note_entry(struct follower *follower, const struct etcd_entry *entry
         follower_tell(follower);
 }
 
-/* When the next check is due, and of whom. */
-static uint64_t next_check(struct etcd_watcher *watcher, char *name)
+/* When the next check is due, and of whom; and the revision up to which all is known. */
+static uint64_t next_check(struct etcd_watcher *watcher, char *name, int64_t *known_to)
 {
     uint64_t due_ns = NEVER;
     pthread_mutex_lock(&watcher->followers->lock);
     list_for_each (follower, &watcher->followers->all, struct follower, member) {
-        if (follower->origin.source == SOURCE_ETCD && follower->origin.check_ns < due_ns) {
+        if (follower->origin.source != SOURCE_ETCD)
+            continue;
+        if (!*known_to || follower->origin.read_at < *known_to)
+            *known_to = follower->origin.read_at;
+        if (follower->origin.check_ns < due_ns) {
             due_ns = follower->origin.check_ns;
             memcpy(name, follower->origin.name, sizeof follower->origin.name);
         }
@@ -113,9 +118,10 @@ static void *run_watcher(void *argument)
         char name[PLAIT_MAX_NAME + 1];
         struct etcd_event event;
         struct error error;
-        uint64_t due_ns = next_check(watcher, name);
-        plait_status status =
-            session->module->watch(session->client, watcher->store->prefix, &event, due_ns, &error);
+        int64_t known_to = 0;
+        uint64_t due_ns = next_check(watcher, name, &known_to);
+        plait_status status = session->module->watch(session->client, watcher->store->prefix,
+                                                     known_to, &event, due_ns, &error);
         if (status == PLAIT_OK)
             note_event(watcher, &event);
         else if (status != PLAIT_PENDING ||
