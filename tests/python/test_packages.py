@@ -89,6 +89,14 @@ def test_the_wheel_carries_the_optional_parts_and_needs_none_of_their_libraries(
     assert "install it" in run(wheel_venv / "bin/python", "-c", ASK_FOR_UCX)
 
 
+def test_the_wheels_nccl_plugin_loads_from_where_the_manual_says(wheel_venv, source_dir):
+    find = re.search(r"python -c '(.*)'", (source_dir / "docs/nccl.md").read_text())[1]
+    path = run(wheel_venv / "bin/python", "-c", find).strip()
+    table = f"c_char_p.in_dll(CDLL({path!r}), 'ncclNetPlugin_v11')"
+    load = f"from ctypes import *; print({table}.value)"
+    assert run(wheel_venv / "bin/python", "-c", load).strip() == "b'Plait'"
+
+
 def test_the_same_wheel_moves_gpu_memory(wheel_venv, simulated_gpu_env):
     assert bench(wheel_venv, "--mem cuda --piece 4KiB", **simulated_gpu_env)["verified"]
 
