@@ -25,6 +25,24 @@ static plait_peer *meet_server(struct demo *demo)
     return server;
 }
 
+/* A server that is starting may answer before it has registered anything. */
+static plait_region *find_buffer(struct demo *demo, plait_peer *server)
+{
+    plait_region *target = NULL;
+    for (int ms = 0; plait_peer_region_at(server, 0, &target) != PLAIT_OK; ms += 100) {
+        if (ms >= TIMEOUT_MS)
+            quit(demo, EXIT_FAILURE, "the server offers no buffer: %s", plait_last_error());
+        usleep(100000);
+        check(demo, plait_peer_refresh(server, TIMEOUT_MS));
+    }
+    plait_region_info info = PLAIT_INIT(plait_region_info);
+    check(demo, plait_region_describe(target, &info));
+    if (demo->size > info.size)
+        quit(demo, EXIT_FAILURE, "--size is %llu bytes, but the server's buffer has only %llu",
+             (unsigned long long)demo->size, (unsigned long long)info.size);
+    return target;
+}
+
 static void write_buffer(struct demo *demo, plait_peer *server, plait_region *target)
 {
     plait_pieces *local = NULL;
@@ -64,13 +82,7 @@ int main(int argc, char **argv)
         demo.buffer[i] = (uint8_t)('A' + i % 26);
 
     plait_peer *server = meet_server(&demo);
-    plait_region *target = NULL;
-    plait_region_info info = PLAIT_INIT(plait_region_info);
-    check(&demo, plait_peer_region_at(server, 0, &target));
-    check(&demo, plait_region_describe(target, &info));
-    if (demo.size > info.size)
-        quit(&demo, EXIT_FAILURE, "--size is %llu bytes, but the server's buffer has only %llu",
-             (unsigned long long)demo.size, (unsigned long long)info.size);
+    plait_region *target = find_buffer(&demo, server);
     write_buffer(&demo, server, target);
 
     plait_region_close(target);

@@ -1,8 +1,6 @@
 /* Offers a buffer, and waits until a Plait or NIXL agent has written to it and notified. */
 #include "nixl_demo.h"
 
-#include <unistd.h>
-
 static const char usage[] =
     "usage: nixl_demo_server [--size 1MiB] [--port 8888] [--agent nixl-demo-server]\n"
     "                        [--backend ucx|tcp] [--etcd URL]\n";
