@@ -7,8 +7,9 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 
-/* An answer or the next request usually comes sooner than a sleeping thread can be woken. */
-#define SPIN_NS (100 * MICROSECOND)
+/* An answer or the next request usually comes sooner than a sleeping thread can be woken. The
+ * spin does not yield, since on a busy host that costs a whole time slice. */
+#define SPIN_NS (50 * MICROSECOND)
 #define REVIEW_NS (25 * MILLISECOND)
 /* At the end: for the flush that follows a peer's notification, and for our own last flushes. */
 #define FAREWELL_NS (100 * MILLISECOND)
@@ -79,13 +80,11 @@ static bool take_turn(struct ucx_worker *worker)
     return issue_and_advance(worker, TURN_REQUESTS) || worked;
 }
 
-static void pause_briefly(struct ucx_worker *worker, bool yield)
+static void let_others_in(struct ucx_worker *worker)
 {
     pthread_mutex_unlock(&worker->lock);
-    while (yield || worker->contenders) {
+    while (worker->contenders)
         sched_yield();
-        yield = false;
-    }
     pthread_mutex_lock(&worker->lock);
 }
 
@@ -94,7 +93,7 @@ static void sleep_until_needed(struct ucx_worker *worker, uint64_t idle_ns)
     /* UCX will not be armed while it waits for room in a peer's shared memory, however long. */
     bool armed = ucx.arm(worker->handle) == UCX_OK;
     if (!armed && idle_ns < MILLISECOND) {
-        pause_briefly(worker, true);
+        let_others_in(worker);
         return;
     }
     /* The alarm outlasts the jobs, so that a caller who sends the next need not wake us to set it.
@@ -126,7 +125,7 @@ static void work_or_rest(struct ucx_worker *worker, uint64_t *worked_ns)
         *worked_ns = clock_now_ns();
     uint64_t idle_ns = elapsed_ns(worker->now_ns, *worked_ns);
     if (idle_ns < SPIN_NS)
-        pause_briefly(worker, !worked);
+        let_others_in(worker);
     else
         sleep_until_needed(worker, idle_ns);
 }
@@ -232,10 +231,7 @@ void ucx_help(struct ucx_job *job, uint64_t posted_ns, bool linger)
     if (clock_now_ns() > posted_ns + SPIN_NS || !borrow(worker, job))
         return;
     bool worked = take_turn(worker);
-    while (linger && !job->stopped && !worker->contenders && worker->now_ns < posted_ns + SPIN_NS) {
-        if (!worked)
-            sched_yield();
+    while (linger && !job->stopped && !worker->contenders && worker->now_ns < posted_ns + SPIN_NS)
         worked = take_turn(worker);
-    }
     give_back(worker, !list_empty(&worker->busy) && worked);
 }
