@@ -1,6 +1,8 @@
-/* Metadata, and the routes that are planned from it. The input is metadata without its checksum. */
-#include "control/metadata.h"
+/* Metadata in either format, the routes that are planned from it, and NIXL's notifications. Our own
+ * format comes without its checksum. */
+#include "control/nixl_blob.h"
 #include "fuzz/harness.h"
+#include "ucx/serdes.h"
 #include "unit/hosts.h"
 
 enum {
@@ -22,11 +24,29 @@ void fuzz_set_up(void)
         CHECK(!make_host(&hosts[i], (uint8_t)i, descriptions[i][0], descriptions[i][1], &error));
 }
 
+static void seed_blobs(const struct metadata *metadata)
+{
+    void *bytes;
+    size_t size;
+    struct error error;
+    CHECK(!nixl_blob_encode(metadata, &bytes, &size, &error));
+    fuzz_seed(bytes, size);
+    /* Under another name our entry is skipped, which leaves a NIXL agent's blob. */
+    *(char *)memmem(bytes, size, "PLAIT_AGENT", strlen("PLAIT_AGENT")) = 'X';
+    fuzz_seed(bytes, size);
+    free(bytes);
+}
+
 void fuzz_make_seeds(void)
 {
+    uint8_t notification[64];
+    struct writer out = writer_of(notification, sizeof notification);
+    notification_write(&out, "sender", "message", 7);
+    fuzz_seed(notification, out.size);
+
     struct region_facts regions[] = {
-        {1, 0x1000, 4096, DEVICE_HOST, PLAIT_ACCESS_READ_WRITE, "kv", {0}},
-        {2, 0x7f0000000000, 1ULL << 36, 1, PLAIT_ACCESS_READ, "weights", {0}},
+        {1, 0x1000, 4096, DEVICE_HOST, PLAIT_ACCESS_READ_WRITE, "kv", {"a key", 5}},
+        {2, 0x7f0000000000, 1ULL << 36, 1, PLAIT_ACCESS_READ, "weights", {"another", 7}},
         {3, 0x2000, 1, DEVICE_HOST, PLAIT_ACCESS_WRITE, "", {0}},
     };
     for (size_t i = 0; i < 3 * COUNT_OF(hosts); i++) {
@@ -35,6 +55,7 @@ void fuzz_make_seeds(void)
                                     .has_contact = i % 3 < 2,
                                     .endpoints = endpoints_of(&hosts[i / 3], advertise),
                                     .regions = regions,
+                                    .ucx_address = {"an address", i % 2 * 10},
                                     .region_count = i % (COUNT_OF(regions) + 1)};
         void *bytes;
         size_t size;
@@ -42,6 +63,7 @@ void fuzz_make_seeds(void)
         CHECK(!metadata_encode(&metadata, &bytes, &size, &error));
         fuzz_seed(bytes, size - CHECKSUM_SIZE);
         free(bytes);
+        seed_blobs(&metadata);
     }
 }
 
@@ -86,8 +108,9 @@ static void check_decoding(const uint8_t *bytes, size_t size)
 {
     struct metadata *metadata;
     struct error error;
-    if (metadata_decode(bytes, size, &metadata, &error)) {
-        CHECK(error.status == PLAIT_ERR_PROTOCOL && is_message(error.text));
+    if (metadata_decode_either(bytes, size, &metadata, &error)) {
+        CHECK(error.status == PLAIT_ERR_PROTOCOL || error.status == PLAIT_ERR_LIMIT);
+        CHECK(is_message(error.text));
         return;
     }
     for (size_t i = 0; i < metadata->region_count; i++) {
@@ -102,8 +125,18 @@ static void check_decoding(const uint8_t *bytes, size_t size)
     metadata_free(metadata);
 }
 
+static void check_notification(const uint8_t *bytes, size_t size)
+{
+    char sender[PLAIT_MAX_NAME + 1];
+    struct reader message;
+    if (notification_read(reader_of(bytes, size), sender, &message))
+        CHECK(strlen(sender) <= PLAIT_MAX_NAME && message.at > bytes &&
+              message.left < (size_t)(bytes + size - message.at));
+}
+
 void fuzz_one(const uint8_t *bytes, size_t size)
 {
+    check_notification(bytes, size);
     check_decoding(bytes, size);
 
     uint8_t *whole = malloc(size + CHECKSUM_SIZE);

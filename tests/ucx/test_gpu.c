@@ -41,5 +41,12 @@ int main(int argc, char **argv)
         TEST(a_transfer_sends_what_its_stream_wrote),
     };
     find_ucx();
+    /* Fail rather than skip, which the exit status would not show. */
+    plait_backend_info info = PLAIT_INIT(plait_backend_info);
+    plait_status status = plait_backend_describe("ucx", NULL, &info);
+    if (status || !(info.capabilities & PLAIT_CAN_CUDA)) {
+        fprintf(stderr, "%s\n", status ? plait_last_error() : "this UCX cannot use CUDA");
+        return 1;
+    }
     return RUN_TESTS(tests, argv);
 }

@@ -1,6 +1,6 @@
 #include "unit/unit.h"
 
-#include "control/metadata.h"
+#include "control/nixl_blob.h"
 
 #include <stdlib.h>
 
@@ -141,6 +141,68 @@ static void a_later_format_is_named(void **state)
     assert_mentions(error.text, "format 200");
 }
 
+static void ucx_addresses_and_keys_survive_both_formats(void **state)
+{
+    struct region_facts regions[] = {sample_regions[0], sample_regions[1]};
+    struct metadata offer = sample;
+    regions[1].ucx_key = (struct opaque){"key", 3};
+    offer.regions = regions;
+    offer.ucx_address = (struct opaque){"address", 7};
+    offer.ucx_only = true;
+    for (int nixl = 0; nixl < 2; nixl++) {
+        void *bytes;
+        size_t size;
+        struct metadata *opened;
+        assert_ok((nixl ? nixl_blob_encode : metadata_encode)(&offer, &bytes, &size, &error));
+        assert_ok(metadata_decode_either(bytes, size, &opened, &error));
+        free(bytes);
+        assert_true(opened->ucx_only && !opened->foreign);
+        assert_int_equal(opened->ucx_address.size, 7);
+        assert_memory_equal(opened->ucx_address.bytes, "address", 7);
+        assert_int_equal(metadata_find_region(opened, "kv")->ucx_key.size, 0);
+        assert_int_equal(opened->regions[1].ucx_key.size, 3);
+        assert_memory_equal(opened->regions[1].ucx_key.bytes, "key", 3);
+        metadata_free(opened);
+    }
+}
+
+#define SIZE(byte) byte "\0\0\0\0\0\0\0"
+#define FIELD(tag, size, value) tag SIZE(size) value "|"
+#define NUMBER(tag, byte) FIELD(tag, "\10", SIZE(byte))
+#define SECTION(backend, type, region)                                                             \
+    FIELD("bknd", "\3", backend)                                                                   \
+    FIELD("nixlDList", "\12", "nixlSDList") FIELD("t", "\4", type "\0\0\0") NUMBER("n", "\1")      \
+        FIELD("", "\33", region "key")
+
+// clang-format off
+/* A NIXL agent with a region on GPU 3, and a backend that we lack. */
+static const char nixl_blob[] =
+    "nixlSerDes|" FIELD("Agent", "\6", "theirs")
+    NUMBER("Conns", "\2")
+    FIELD("t", "\3", "GDS") FIELD("c", "\1", "?")
+    FIELD("t", "\3", "UCX") FIELD("c", "\7", "address")
+    FIELD("", "\12", "MemSection") NUMBER("nixlSecElms", "\2")
+    SECTION("GDS", "\0", SIZE("\1") SIZE("\1") SIZE("\0"))
+    SECTION("UCX", "\1", SIZE("\100") SIZE("\40") SIZE("\3"));
+// clang-format on
+
+static void a_nixl_agents_blob_opens_unless_it_is_cut_short(void **state)
+{
+    struct metadata *opened;
+    assert_ok(metadata_decode_either(nixl_blob, sizeof nixl_blob - 1, &opened, &error));
+    assert_string_equal(opened->name, "theirs");
+    assert_true(opened->foreign && opened->has_contact);
+    assert_memory_equal(opened->ucx_address.bytes, "address", 7);
+    assert_int_equal(opened->region_count, 1);
+    assert_int_equal(opened->regions[0].address, 64);
+    assert_int_equal(opened->regions[0].size, 32);
+    assert_int_equal(opened->regions[0].device, 3);
+    assert_memory_equal(opened->regions[0].ucx_key.bytes, "key", 3);
+    metadata_free(opened);
+    for (size_t size = 0; size < sizeof nixl_blob - 1; size++)
+        assert_status(metadata_decode_either(nixl_blob, size, &opened, &error), PLAIT_ERR_PROTOCOL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -151,6 +213,8 @@ int main(void)
         cmocka_unit_test_setup(an_unknown_section_is_skipped, load_stored),
         cmocka_unit_test_setup(a_new_field_at_the_end_of_a_section_is_skipped, load_stored),
         cmocka_unit_test_setup(a_later_format_is_named, load_stored),
+        cmocka_unit_test(ucx_addresses_and_keys_survive_both_formats),
+        cmocka_unit_test(a_nixl_agents_blob_opens_unless_it_is_cut_short),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
