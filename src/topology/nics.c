@@ -142,6 +142,17 @@ plait_status host_discover(struct host *host, const char *wanted, struct error *
     return host_choose_nics(host, wanted, error);
 }
 
+bool host_shares_subnet(const struct host *host, const struct interface *nic)
+{
+    for (unsigned i = 0; i < host->interface_count; i++) {
+        const struct interface *other = &host->interfaces[i];
+        if (strcmp(other->name, nic->name) != 0 &&
+            address_same_subnet(&nic->address, &other->address, nic->prefix_bits))
+            return true;
+    }
+    return false;
+}
+
 const struct interface *host_find(const struct host *host, const struct address *address)
 {
     for (unsigned i = 0; i < host->interface_count; i++)

@@ -32,6 +32,8 @@ plait_status host_discover(struct host *host, const char *wanted, struct error *
 /* Chooses the interfaces that `wanted` names, or with an empty list those that look real. A NIC
  * gets its first IPv4 and its first IPv6 address. */
 plait_status host_choose_nics(struct host *host, const char *wanted, struct error *error);
+/* Whether another interface has an address in the subnet of this one. */
+bool host_shares_subnet(const struct host *host, const struct interface *nic);
 /* NULL if no interface has that IP address. */
 const struct interface *host_find(const struct host *host, const struct address *address);
 

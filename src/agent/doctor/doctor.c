@@ -1,0 +1,48 @@
+#include "agent/doctor/doctor.h"
+
+#include "base/options.h"
+
+#include <stdlib.h>
+
+void list_nics(const struct doctor *doctor, uint64_t nics, char list[LIST_SIZE])
+{
+    *list = '\0';
+    for (unsigned nic = 0; nic < doctor->host.nic_count; nic++)
+        if (nics >> nic & 1)
+            append_item(list, LIST_SIZE, ",", "%s", doctor->nic_names[nic]);
+}
+
+/* A bad setting is a finding: the rest of the report often shows what was meant. */
+static void load_settings(struct doctor *doctor)
+{
+    struct error error;
+    if (settings_load(&doctor->settings, doctor->overrides, &error))
+        put_finding(&doctor->report, FAULT, "%s\nCorrect the setting; plait --help lists them all.",
+                    error.text);
+    if (host_discover(&doctor->host, doctor->settings.rails, &error))
+        put_finding(&doctor->report, FAULT,
+                    "%s\nName NICs that are listed above, or unset PLAIT_RAILS.", error.text);
+}
+
+plait_status plait_diagnose(const char *const *settings, bool json, char **report, size_t *faults)
+{
+    REQUIRE(report && faults);
+    struct doctor *doctor = calloc(1, sizeof *doctor);
+    if (!doctor)
+        return fail_no_memory(last_error());
+    report_init(&doctor->report);
+    doctor->overrides = settings;
+    doctor->devmem = devmem_of_kernel();
+    load_settings(doctor);
+    examine_nics(doctor);
+    examine_kernel(doctor);
+    examine_gpus(doctor);
+    examine_backends(doctor);
+    suggest_tcpx(doctor);
+    plait_status status = report_print(&doctor->report, json, report, last_error());
+    if (!status)
+        *faults = doctor->report.faults;
+    report_destroy(&doctor->report);
+    free(doctor);
+    return status;
+}
