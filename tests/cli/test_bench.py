@@ -127,3 +127,13 @@ def test_the_demo_uses_host_memory_without_a_gpu(plait):
     assert run.returncode == 0, run.stderr
     assert "host to host" in run.stdout
     assert "864 pieces of 32 KiB" in run.stdout
+
+
+@pytest.mark.parametrize("op", ["write", "read"])
+def test_the_backend_ucx_carries_the_data(plait, source_dir, op):
+    library = source_dir / ".deps/ucx/lib/libucp.so.0"
+    if not library.exists():
+        pytest.skip("needs UCX: run tools/setup peers")
+    env = {"PLAIT_UCX_LIBRARY": str(library), "UCX_NET_DEVICES": "lo", "UCX_TLS": "tcp"}
+    arguments = ["--backend=ucx", "--op", op, "--size=1M", "--piece=64K", "--requests=3"]
+    assert plait.bench(*arguments, env=env)["backend"] == "ucx"

@@ -16,7 +16,7 @@ def test_help_lists_the_commands_and_the_librarys_settings(plait):
     run = plait.run("--help")
     assert run.returncode == 0
     terms = set(re.findall(r"^  (\S+)", run.stdout, re.MULTILINE))
-    assert terms >= {"serve", "bench", "demo", "PLAIT_RAILS", "PLAIT_SECRET"}
+    assert terms >= {"serve", "bench", "demo", "doctor", "top", "PLAIT_RAILS", "PLAIT_SECRET"}
 
 
 def test_the_manual_has_every_flag_and_field(plait, source_dir, make_trace):
@@ -37,6 +37,12 @@ def test_the_manual_has_every_flag_and_field(plait, source_dir, make_trace):
         ("serve --size 4K", "unknown flag --size"),
         ("serve --port 65536", "from 0 to 65535"),
         ("serve 8888", 'unexpected argument "8888"'),
+        ("bench --backend ucx --plugin x.so", "--plugin goes with --backend nccl-net"),
+        ("bench --plugin /missing/net.so", "/missing/net.so"),
+        ("doctor now", 'unexpected argument "now"'),
+        ("top 127.0.0.1:65536", "is not a port"),
+        ("serve --port 0 --metrics here", "is not like 9400"),
+        ("serve --port 0 --metrics 9407-9400", "is not a range"),
         ("bench --size", "--size needs a value"),
         ("bench --size --json", "--size needs a value"),
         ("bench --json=yes", "--json takes no value"),

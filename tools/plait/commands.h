@@ -10,6 +10,8 @@
 bool run_serve(const struct options *options);
 bool run_bench(const struct options *options);
 bool run_demo(const struct options *options);
+bool run_doctor(const struct options *options);
+bool run_top(const struct options *options);
 bool run_nixl_plugin_dir(const struct options *options);
 
 #endif

@@ -16,7 +16,7 @@
 /* The client asks, and the server answers with the same kind or with MESSAGE_FAILED. */
 enum message_kind {
     MESSAGE_HELLO,   /* `memory`, then the client's metadata; answered with `room` */
-    MESSAGE_PREPARE, /* `pool`; answered with a grant to its regions */
+    MESSAGE_PREPARE, /* `pool`; answered with a grant, or with none if the metadata has it */
     MESSAGE_RESET,   /* `window` */
     MESSAGE_CHECK,   /* `window`; answered with `verdict` */
     MESSAGE_USAGE,   /* answered with `usage` */

@@ -69,6 +69,6 @@ void print_help(enum command command)
     if (command == COMMAND_NONE)
         print_commands();
     print_flags(command);
-    if (command != COMMAND_DEMO && command != COMMAND_NIXL_PLUGIN_DIR)
+    if (command != COMMAND_DEMO && command != COMMAND_TOP && command != COMMAND_NIXL_PLUGIN_DIR)
         print_settings();
 }

@@ -74,7 +74,7 @@ static bool parse_operand(struct parser *parser, const char *argument)
     const char *previous = parser->next[-2];
     if (continues_value(previous, argument))
         return fail("a value with a space in it needs quotes: \"%s %s\"", previous, argument);
-    if (parser->options->command != COMMAND_BENCH || parser->options->server)
+    if (!*commands[parser->options->command].operand || parser->options->server)
         return fail("unexpected argument \"%s\"", argument);
     parser->options->server = argument;
     return true;
@@ -114,7 +114,8 @@ bool options_parse(struct options *options, char *const *arguments)
         options->backend = BACKEND_NCCL_NET;
     if (options->plugin && options->backend != BACKEND_NCCL_NET)
         return fail("--plugin goes with --backend nccl-net alone");
-    return options->command != COMMAND_NONE || fail("name a command: serve, bench or demo");
+    return options->command != COMMAND_NONE ||
+           fail("name a command: serve, bench, demo, doctor or top");
 }
 
 const char *options_backend(const struct options *options)
@@ -148,6 +149,7 @@ struct settings options_settings(const struct options *options)
                 options->backend == BACKEND_UCX ? "tcp,ucx" : options_backend(options));
     add_setting(&settings, "plugin", options->plugin);
     add_setting(&settings, "rails", options->rails);
+    add_setting(&settings, "metrics", options->metrics);
     add_setting(&settings, "open", options->open ? "true" : NULL);
     return settings;
 }

@@ -16,6 +16,8 @@ enum command {
     COMMAND_SERVE,
     COMMAND_BENCH,
     COMMAND_DEMO,
+    COMMAND_DOCTOR,
+    COMMAND_TOP,
     COMMAND_NIXL_PLUGIN_DIR
 };
 enum operation {
@@ -49,6 +51,7 @@ struct options {
     bool help;
     bool version;
     const char *rails;
+    const char *metrics;
 
     uint64_t port;
     const char *bind;
@@ -89,11 +92,14 @@ struct options {
     double speedup;
     bool spread;
     uint64_t pool;
+
+    double interval_seconds;
+    bool once;
 };
 
 /* "name=value" for the library, ended by NULL. */
 struct settings {
-    char *pairs[8];
+    char *pairs[16];
     size_t count;
 };
 

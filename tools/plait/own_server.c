@@ -39,6 +39,7 @@ static _Noreturn void become_server(pid_t parent, int output, const struct optio
                                options->plugin ? "--plugin" : NULL,
                                options->plugin,
                                NULL};
+    unsetenv("PLAIT_METRICS"); /* that port is the client's */
     /* The parent may have died before the request took hold. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
         dup2(output, STDOUT_FILENO) >= 0)

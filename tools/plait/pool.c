@@ -72,7 +72,8 @@ static bool register_region(plait_agent *agent, void *address, uint64_t size, pl
                             bool ucx, plait_region **region)
 {
     plait_region_options options =
-        PLAIT_INIT(plait_region_options, .memory = memory, .access = PLAIT_ACCESS_NONE, .ucx = ucx);
+        PLAIT_INIT(plait_region_options, .memory = memory,
+                   .access = ucx ? PLAIT_ACCESS_READ_WRITE : PLAIT_ACCESS_NONE, .ucx = ucx);
     return succeeded(plait_register(agent, address, size, &options, region),
                      "cannot register the pool");
 }

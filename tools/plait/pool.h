@@ -14,7 +14,8 @@ struct pool {
     /* For each destination block, the source block last moved into it, or NO_ORIGIN. The client
      * keeps this table, and copies it to a server that has the destination to check. */
     uint32_t *origins;
-    /* The layout's regions, and then `origins`. Peers reach them through a grant alone. */
+    /* The layout's regions, and then `origins`. Peers reach them through a grant alone, unless they
+     * are open to UCX, which cannot honour one. */
     plait_region *regions[MAX_REGIONS + 1];
 };
 

@@ -16,6 +16,7 @@ struct client {
     plait_memory memory;
     struct pool pool;
     plait_grant *grant;
+    bool prepared;
     uint64_t landed_notifications;
     bool left;
 };
@@ -47,11 +48,14 @@ static void drop_pool(struct client *client)
 {
     plait_grant_revoke(client->grant);
     client->grant = NULL;
+    client->prepared = false;
     pool_destroy(&client->pool);
 }
 
 static bool share_pool(struct client *client)
 {
+    if (options_use_ucx(client->options))
+        return answer(client, (struct message){.kind = MESSAGE_PREPARE});
     struct pool *pool = &client->pool;
     plait_access access = pool->side == SOURCE ? PLAIT_ACCESS_READ : PLAIT_ACCESS_WRITE;
     size_t count = pool->layout.regions + 1;
@@ -76,15 +80,16 @@ static bool prepare(struct client *client, const struct layout *layout, enum sid
                     "raise --max-memory of plait serve",
                     size_label(pool_footprint(layout, side)).text,
                     size_label(client->options->max_memory).text);
-    return pool_create(&client->pool, client->conversation.agent, layout, side, client->memory,
-                       options_use_ucx(client->options)) &&
-           contents_reset(&client->pool, whole_pool(layout)) && share_pool(client);
+    client->prepared = pool_create(&client->pool, client->conversation.agent, layout, side,
+                                   client->memory, options_use_ucx(client->options)) &&
+                       contents_reset(&client->pool, whole_pool(layout));
+    return client->prepared && share_pool(client);
 }
 
 static bool work_on_window(struct client *client, const struct message *request)
 {
     struct window window = request->window;
-    uint64_t blocks = client->grant ? client->pool.layout.blocks : 0;
+    uint64_t blocks = client->prepared ? client->pool.layout.blocks : 0;
     if (window.block_count == 0 || window.block_count > blocks ||
         window.first_block > blocks - window.block_count)
         return fail("the blocks asked for lie outside the pool");

@@ -188,14 +188,26 @@ struct room session_room(const struct session *session, enum side side)
     return room;
 }
 
+/* It follows the region by which a server is known. */
+static plait_status find_pool_in_metadata(struct session *session, size_t count)
+{
+    plait_peer *peer = session->conversation.peer;
+    plait_status status = plait_peer_refresh(peer, SILENCE_LIMIT_S * INT64_C(1000));
+    for (size_t i = 0; i < count && status == PLAIT_OK; i++)
+        status = plait_peer_region_at(peer, 1 + i, &session->remote_regions[i]);
+    return status;
+}
+
 static bool import_remote_pool(struct session *session)
 {
     struct received received;
     if (!await_with_tail(session, MESSAGE_PREPARE, &received))
         return false;
     size_t count = session->pool.layout.regions + 1;
-    plait_status status = plait_peer_import(session->conversation.peer, received.tail,
-                                            received.tail_size, session->remote_regions, &count);
+    plait_status status =
+        received.tail_size ? plait_peer_import(session->conversation.peer, received.tail,
+                                               received.tail_size, session->remote_regions, &count)
+                           : find_pool_in_metadata(session, count);
     bool ok = succeeded(status, "cannot use the server's pool");
     received_free(&received);
     return ok;
