@@ -1,0 +1,110 @@
+"""How NIXL finds the plugin, and what the plugin accepts."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("numpy")
+
+from nixl_remote import NixlError
+
+
+@pytest.fixture
+def plugin_dir(plait_bin, nixl_env, tmp_path):
+    """Runs the command as if for the first time, with these variables changed."""
+
+    def run(cwd=None, **variables):
+        env = {**nixl_env, "NIXL_PLUGIN_DIR": "", "XDG_CACHE_HOME": tmp_path, **variables}
+        options = {"capture_output": True, "text": True, "timeout": 120}
+        return subprocess.run([plait_bin, "nixl-plugin-dir"], env=env, cwd=cwd, **options)
+
+    return run
+
+
+def plugins_in(run):
+    assert run.returncode == 0, run.stderr
+    return {path.name for path in Path(run.stdout.strip()).glob("libplugin_*.so")}
+
+
+def test_nixls_own_plugins_still_work_beside_ours(start):
+    a, b = (start(name, backends=["UCX", "POSIX", "PLAIT"]) for name in "ab")
+    ours, theirs = a.offer(bytes(5)), b.offer(b"hello")
+    a.meet(b)
+    for backend in ("UCX", "PLAIT"):
+        a.fill(ours, 0)
+        lists = (a.get_xfer_descs([buffer.whole], "DRAM") for buffer in (ours, theirs))
+        handle = a.initialize_xfer("READ", *lists, b.name, backends=[backend])
+        a.complete(handle)
+        assert (a.query_xfer_backend(handle), a.contents(ours)) == (backend, b"hello")
+
+
+@pytest.mark.parametrize(
+    ("replacement", "named"),
+    [(b"NIXL version: \x009.9.9", "NIXL 9.9.9"), (bytes(20), "a NIXL that names no release")],
+)
+def test_an_unknown_nixl_is_refused(start, nixl_env, tmp_path, replacement, named):
+    library = (Path(nixl_env["NIXL_PLUGIN_DIR"]).parent / "libnixl_common.so").resolve()
+    changed, count = re.subn(rb"NIXL version: \0\d\.\d\.\d", replacement, library.read_bytes())
+    assert count == 1
+    (tmp_path / library.name).write_bytes(changed)
+    search_path = ":".join(map(str, library.parent.parent.glob("nixl*.libs")))
+    env = {"LD_PRELOAD": tmp_path / library.name, "LD_LIBRARY_PATH": search_path}
+    node = start("future", env, backends=[])
+    with pytest.raises(NixlError, match="NotFound"):
+        node.create_backend("PLAIT")
+    assert f"does not know the layouts of {named}; use a newer Plait" in node.log
+
+
+def test_parameters_override_the_environment_and_bad_ones_are_named(start):
+    node = start("a", {"PLAIT_RAILS": "absent7"}, backends=[])
+    offered = node.get_plugin_params("PLAIT")
+    assert "rails" in offered
+    for parameters, cause in ((offered, "absent7"), ({"chanels": "2"}, '"chanels"')):
+        with pytest.raises(NixlError, match="Backend"):
+            node.create_backend("PLAIT", parameters)
+        assert cause in node.log
+    node.create_backend("PLAIT", {**offered, "rails": "lo"})
+    assert node.get_backend_params("PLAIT")["rails"] == "lo"
+    assert node.get_backend_mem_types("PLAIT") == ["DRAM_SEG", "VRAM_SEG"]
+
+
+def test_a_chosen_directory_is_kept_and_followed(plugin_dir, tmp_path):
+    chosen = tmp_path / "opt/my nixl/plugins"
+    chosen.mkdir(parents=True)
+    for name in "AB":
+        (chosen / f"libplugin_{name}.so").touch()
+    first = plugin_dir(NIXL_PLUGIN_DIR=chosen)
+    assert plugins_in(first) == {"libplugin_A.so", "libplugin_B.so", "libplugin_PLAIT.so"}
+    (chosen / "libplugin_B.so").rename(chosen / "libplugin_C.so")
+    again = plugin_dir(NIXL_PLUGIN_DIR=first.stdout.strip())
+    assert again.stdout == first.stdout
+    assert plugins_in(again) == {"libplugin_A.so", "libplugin_C.so", "libplugin_PLAIT.so"}
+    assert "No such file" in plugin_dir(NIXL_PLUGIN_DIR=chosen / "missing").stderr
+
+
+def test_without_nixl_or_a_home_the_directory_still_holds_our_plugin(plugin_dir, tmp_path):
+    run = plugin_dir(PATH=tmp_path, XDG_CACHE_HOME="", HOME=os.devnull, TMPDIR=tmp_path)
+    assert plugins_in(run) == {"libplugin_PLAIT.so"}
+    assert run.stdout.startswith(f"{tmp_path}/plait-{os.geteuid()}/")
+    assert "PLAIT alone" in run.stderr
+
+
+def test_no_module_is_imported_from_the_current_directory(plugin_dir, tmp_path):
+    (tmp_path / "nixl.py").write_text("raise SystemExit")
+    assert "libplugin_UCX.so" in plugins_in(plugin_dir(cwd=tmp_path))
+
+
+def test_a_cache_that_others_could_change_is_refused(plugin_dir, tmp_path):
+    cache = tmp_path / "plait"
+    cache.mkdir()
+    cache.chmod(0o777)
+    runs = [plugin_dir()]
+    cache.rmdir()
+    cache.symlink_to(tmp_path)
+    runs.append(plugin_dir())
+    for run in runs:
+        assert (run.returncode, run.stdout) == (1, "")
+        assert "only you can change" in run.stderr
