@@ -88,6 +88,8 @@ def environment(network: Network, work: Work) -> dict[str, str]:
         "PLAIT_BIND": ":0" if network.name else "127.0.0.1:0",
         "UCX_TLS": "tcp,cuda_copy" if work.gpu else "tcp",
         "UCX_NET_DEVICES": ",".join(devices),
+        # That cache needs the CUDA runtime, and NIXL's transfers name their registrations anyway.
+        "UCX_MEMTYPE_CACHE": "n",
     }
 
 

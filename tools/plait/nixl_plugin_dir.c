@@ -196,8 +196,6 @@ static void remove_dangling_links(struct path path)
     closedir(directory);
 }
 
-bool run_nixl_plugin_dir(const struct options *options);
-
 bool run_nixl_plugin_dir(const struct options *options)
 {
     (void)options;

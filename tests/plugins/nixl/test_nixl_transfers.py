@@ -6,6 +6,7 @@ import pytest
 
 pytest.importorskip("numpy")
 
+import numpy as np
 from nixl_remote import NixlError
 
 
@@ -54,6 +55,19 @@ def test_lists_of_any_shape_move_exactly_their_bytes(start):
 
     node.complete(node.prepare("WRITE", source.blocks(64), node, destination.blocks(64)))
     assert node.contents(destination) == data
+
+
+def test_strided_descriptors_select_their_blocks(start):
+    """The lists of five columns that NIXL has taken since 1.5."""
+    node, data = start("alone"), random.Random(3).randbytes(64 * 512)
+    source, destination = node.offer(data), node.offer(bytes(32 * 256))
+    runs = {"": (*source.at(256, 256), 512, 64), node.name: (*destination.at(0, 256), 256, 32)}
+    local, remote = (
+        node.prep_xfer_dlist(name, np.array([run], np.uint64), "DRAM") for name, run in runs.items()
+    )
+    chosen = [*range(8, 32), *range(63, 55, -1)]
+    node.complete(node.make_prepped_xfer("WRITE", local, chosen, remote, list(range(32))))
+    assert node.contents(destination) == b"".join(data[i * 512 + 256 :][:256] for i in chosen)
 
 
 def test_a_request_is_posted_again_with_new_bytes_and_notifications(start):
