@@ -9,6 +9,7 @@ The initiator prints a line when it has warmed up, and after each further line o
 from __future__ import annotations
 
 import ctypes
+import importlib
 import json
 import os
 import sys
@@ -91,9 +92,8 @@ class Pool:
 
 
 def start_agent(name: str, job: Job, pool: Pool) -> Any:
-    from nixl._api import nixl_agent, nixl_agent_config
-
-    agent = nixl_agent(name, nixl_agent_config(job.progress_thread, backends=[]))
+    nixl = importlib.import_module("nixl._api")
+    agent = nixl.nixl_agent(name, nixl.nixl_agent_config(job.progress_thread, backends=[]))
     agent.create_backend(job.backend, job.parameters)
     size = job.pieces * job.piece
     regions = [(pool.address + i * size, size, 0, "") for i in range(job.regions)]
