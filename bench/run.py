@@ -18,11 +18,11 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help="run only these; by default all of the suite")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--trace", type=Path, help="Mooncake's conversation_trace.jsonl")
-    parser.add_argument(
-        "--bare",
-        help="a bare pipeline to compare with: a program that takes the name of four rails "
-        "and prints lanes:GB/s pairs",
-    )
+    compare = parser.add_argument_group("the suite compare")
+    compare.add_argument("--rounds", type=int, default=3, help="turns for each contender")
+    compare.add_argument("--mib", type=int, default=1024, help="the size of a transfer")
+    compare.add_argument("--without", action="append", default=[], metavar="PEER")
+    compare.add_argument("--output", type=Path, default=ROOT / "build", help="for table and plot")
     options = parser.parse_args()
     options.build = options.build.resolve()
     suite = importlib.import_module(f"{options.suite}_cases")
