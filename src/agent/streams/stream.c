@@ -159,7 +159,8 @@ static plait_status admit(plait_stream *stream, const struct stream_header *head
                     stream->failure.text);
     if (stream->sends && header->kind <= STREAM_OPEN)
         return fail(error, PLAIT_ERR_INVALID, "that end of the stream does not receive");
-    stream->far_key = header->from;
+    if (!stream->far_key) /* a sender reads it without the lock */
+        stream->far_key = header->from;
     return PLAIT_OK;
 }
 
