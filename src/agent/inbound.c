@@ -42,6 +42,11 @@ static plait_status seek_admission(struct inbound *connection)
     return status;
 }
 
+static bool is_carrying(const struct inbound *connection)
+{
+    return connection->carrier && carrier_busy(connection->carrier);
+}
+
 /* False when the initiator has left something unfinished for too long. It will fence this channel
  * if it ever comes back, so nothing is lost by closing. */
 static bool beat(struct inbound *connection, uint64_t now_ns)
@@ -49,7 +54,7 @@ static bool beat(struct inbound *connection, uint64_t now_ns)
     struct tcp_stream *stream = connection->stream;
     bool heard = stream->bytes_in != connection->bytes_in;
     bool spoke = stream->bytes_out != connection->bytes_out;
-    bool our_turn = connection->job_count || connection->needs_slot ||
+    bool our_turn = connection->job_count || connection->needs_slot || is_carrying(connection) ||
                     (!list_empty(&connection->unstaged) && !connection->slots_held[FROM_GPU]);
     if (heard || spoke || connection->job_count)
         connection->moved_ns = now_ns;
@@ -69,7 +74,8 @@ static bool beat(struct inbound *connection, uint64_t now_ns)
 static bool keep_watch(struct inbound *connection)
 {
     struct actor *actor = &connection->actor;
-    bool unfinished = connection->request_count || tcp_has_input(connection->stream);
+    bool unfinished =
+        connection->request_count || tcp_has_input(connection->stream) || is_carrying(connection);
     if (!unfinished || actor->alarm_ns != NEVER)
         return true;
     uint64_t now_ns = clock_now_ns();
@@ -97,8 +103,11 @@ static bool serve(struct inbound *connection)
     bool stopping = actor_must_stop(actor);
     enum io_result received = stopping ? IO_BLOCKED : inbound_receive(connection);
     inbound_advance_jobs(connection);
+    if (connection->carrier)
+        inbound_advance_carrier(connection);
     bool more = false;
-    if (inbound_send(connection, &more) == IO_FAILED || received == IO_FAILED)
+    if (inbound_send(connection, &more) == IO_FAILED || received == IO_FAILED ||
+        (connection->carrier && companion_check(connection->carrier, connection->stream)))
         return false;
     if (stopping)
         return connection->job_count > 0;
@@ -119,6 +128,8 @@ static void close_socket(struct inbound *connection)
     if (error->status == PLAIT_ERR_PROTOCOL)
         log_line(&connection->agent->logger, PLAIT_LOG_WARN, "dropped a channel of \"%s\": %s",
                  connection->handshake.initiator_name, error->text);
+    if (connection->carrier)
+        companion_explain(connection->stream);
     connection->evicted = true;
     actor_watch(&connection->actor, -1, NULL);
     actor_alarm(&connection->actor, NEVER);
@@ -134,6 +145,7 @@ static void close_socket(struct inbound *connection)
     if (connection->answering)
         request_free(connection->answering, false);
     connection->receiving = connection->answering = NULL;
+    free_requests(&connection->arriving, true);
     free_requests(&connection->unstaged, true);
     free_requests(&connection->lent, false);
 }
@@ -159,8 +171,11 @@ static void run_inbound(struct actor *actor)
     if (connection->delivered)
         inbox_announce(&connection->agent->inbox);
     connection->delivered = false;
-    if (connection->stream || connection->job_count)
+    if (connection->stream || (connection->carrier && !carrier_stop(connection->carrier)) ||
+        connection->job_count)
         return;
+    if (connection->carrier)
+        carrier_close(connection->carrier);
     leave(connection, actor->loop);
     actor_remove(actor);
     layout_destroy(&connection->in_layout);
@@ -187,6 +202,7 @@ void inbound_start(void *context, struct tcp_stream *stream, const struct handsh
     if (handshake->hello.express)
         stream->read_ahead = TCP_BATCH_BYTES;
     pthread_mutex_init(&connection->lock, NULL);
+    list_init(&connection->arriving);
     list_init(&connection->unstaged);
     list_init(&connection->answers);
     list_init(&connection->lent);

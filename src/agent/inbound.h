@@ -3,7 +3,7 @@
 #define PLAIT_AGENT_INBOUND_H
 
 #include "agent/agent.h"
-#include "agent/framing.h"
+#include "agent/companion.h"
 
 /* A frame from the initiator, until it has been answered. The job's layout and error serve requests
  * for host memory too. */
@@ -13,6 +13,8 @@ struct request {
     struct copy_job job;
     struct letter *letter;
     struct receive *receive; /* if it is part of a stream's message */
+    bool given_up;           /* by its sender, so the plugin brings nothing */
+    struct arrival *arrival; /* while the GPU unpacks it */
     uint64_t submitted_ns;
     uint32_t gpu_wait_us;
     struct list queued;
@@ -22,6 +24,7 @@ struct inbound {
     struct actor actor;
     plait_agent *agent;
     struct tcp_stream *stream; /* NULL once closed, while GPU work finishes */
+    struct carrier *carrier;   /* if the data goes through a plugin */
     struct handshake handshake;
     struct target *target;
     struct channel_record *record; /* NULL until admitted */
@@ -31,9 +34,10 @@ struct inbound {
     bool delivered; /* a notification that has not been announced */
     uint64_t last_number;
     unsigned request_count, unanswered_count, job_count;
+    struct list arriving; /* WRITEs that wait for the carrier, in order */
     struct list unstaged; /* READs that wait for a slot */
     struct list answers;  /* ready to go */
-    struct list lent;     /* answered, and waiting for their receipts */
+    struct list lent;     /* answered, and waiting for their receipts or for the carrier */
     struct staging_waiter waiters[DIRECTION_COUNT];
     unsigned slots_held[DIRECTION_COUNT];
     bool waits_for_slot[DIRECTION_COUNT];
@@ -59,6 +63,24 @@ enum io_result inbound_receive(struct inbound *connection);
 void inbound_advance_jobs(struct inbound *connection);
 /* `settled` as for slot_release(). */
 void request_free(struct request *request, bool settled);
+/* False while its account has had its share. */
+bool request_claim_slot(struct request *request);
+/* NULL for host memory, and for a request that was refused. */
+struct gpu *request_gpu(const struct request *request);
+/* A WRITE's data is in: hands it to the GPU, or concludes it. */
+void request_apply(struct request *request, const struct payload *payload);
+
+/* inbound_carrier.c */
+enum io_result inbound_take_companion(struct inbound *connection, const struct frame *frame,
+                                      struct reader *body);
+/* After a WRITE's message and trailer. */
+enum io_result inbound_await_cargo(struct request *request);
+/* Applies what has arrived, and frees what has been sent. */
+void inbound_advance_carrier(struct inbound *connection);
+/* Whether a READ of GPU memory needs no slot. */
+bool inbound_lends(const struct request *request);
+/* Gives a READ's data to the carrier, or turns the reply into a refusal. */
+void inbound_carry(struct request *request, struct frame *reply);
 
 /* inbound_answers.c */
 enum io_result inbound_send(struct inbound *connection, bool *more);

@@ -50,6 +50,11 @@ static void note_answer_sent(struct inbound *connection)
         request_free(request, true);
 }
 
+static bool has_data(const struct request *request)
+{
+    return request->frame.type == FRAME_READ && !request->job.error.status;
+}
+
 static void queue_answer(struct inbound *connection, struct request *request)
 {
     const struct error *outcome = &request->job.error;
@@ -60,21 +65,45 @@ static void queue_answer(struct inbound *connection, struct request *request)
                           .path = request->job.path,
                           .number = request->frame.number,
                           .gpu_wait_us = request->gpu_wait_us};
+    bool carried = connection->carrier && has_data(request);
+    if (carried)
+        inbound_carry(request, &reply);
     if (request->frame.type == FRAME_PING)
         reply.type = FRAME_PONG;
     else if (request->frame.type == FRAME_FENCE)
         write_fence_reply(connection, &out, &reply, &request->frame);
     else if (outcome->status)
         write_bytes(&out, outcome->text, strlen(outcome->text));
-    else if (request->frame.type == FRAME_READ)
+    else if (request->frame.type == FRAME_READ && !carried)
         prepare_data(connection, request, &reply);
     connection->unanswered_count -= reply.type == FRAME_ANSWER;
     frame_finish(&header, &out, &reply);
-    tcp_queue(connection->stream, &out);
+    /* When the carrier fails the READ goes to another channel, so it must not be refused. */
+    if (!carried || !carrier_error(connection->carrier))
+        tcp_queue(connection->stream, &out);
+    if (carried && reply.data_size) {
+        list_append(&connection->lent, &request->queued);
+        return;
+    }
     if (reply.data_size)
         tcp_queue_payload(connection->stream, &connection->out_payload);
     connection->answering = request;
     note_answer_sent(connection);
+}
+
+static bool queue_next(struct inbound *connection)
+{
+    struct carrier *carrier = connection->carrier;
+    if (carrier && companion_speak(carrier, connection->stream))
+        return true;
+    list_for_each (request, &connection->answers, struct request, queued) {
+        if (!carrier || !has_data(request) || carrier_has_room(carrier)) {
+            list_remove(&request->queued);
+            queue_answer(connection, request);
+            return true;
+        }
+    }
+    return false;
 }
 
 enum io_result inbound_send(struct inbound *connection, bool *more)
@@ -84,8 +113,8 @@ enum io_result inbound_send(struct inbound *connection, bool *more)
     unsigned slots_before = connection->slots_held[FROM_GPU];
     enum io_result result = IO_DONE;
     while (result == IO_DONE && !*more) {
-        while (tcp_can_queue(stream) && !list_empty(&connection->answers))
-            queue_answer(connection, list_pop(&connection->answers, struct request, queued));
+        for (bool any = true; any && tcp_can_queue(stream);)
+            any = queue_next(connection);
         if (!tcp_has_output(stream))
             break;
         result = tcp_send(stream);

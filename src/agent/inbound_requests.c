@@ -25,8 +25,7 @@ void request_free(struct request *request, bool settled)
     free(request);
 }
 
-/* NULL for host memory, and for a request that was refused. */
-static struct gpu *gpu_of(const struct request *request)
+struct gpu *request_gpu(const struct request *request)
 {
     const struct copy_job *job = &request->job;
     return job->error.status || !job->layout.region_count ? NULL : job->layout.regions[0]->gpu;
@@ -37,6 +36,8 @@ static void conclude(struct request *request)
 {
     struct inbound *connection = request->connection;
     plait_status outcome = request->job.error.status;
+    arrival_release(request->arrival);
+    request->arrival = NULL;
     if (request->letter && !outcome) {
         inbox_deliver(&connection->agent->inbox, request->letter);
         request->letter = NULL;
@@ -72,10 +73,10 @@ static void submit(struct request *request)
 {
     request->connection->job_count++;
     request->submitted_ns = clock_now_ns();
-    gpu_submit(gpu_of(request), &request->job);
+    gpu_submit(request_gpu(request), &request->job);
 }
 
-static bool claim_slot(struct request *request)
+bool request_claim_slot(struct request *request)
 {
     struct inbound *connection = request->connection;
     enum direction direction = request->job.direction;
@@ -84,8 +85,8 @@ static bool claim_slot(struct request *request)
     /* A connection that holds slots tries again whenever it frees one. */
     struct staging_waiter *waiter =
         connection->slots_held[direction] ? NULL : &connection->waiters[direction];
-    bool claimed =
-        slot_claim(&request->job.slot, gpu_staging(gpu_of(request), direction), account, waiter);
+    bool claimed = slot_claim(&request->job.slot, gpu_staging(request_gpu(request), direction),
+                              account, waiter);
     if (!tally_claim(connection->meter.peer, &connection->waits_for_slot[direction], claimed))
         return false;
     connection->slots_held[direction]++;
@@ -108,9 +109,12 @@ void inbound_advance_jobs(struct inbound *connection)
         }
     }
     list_for_each (request, &connection->unstaged, struct request, queued) {
-        if (!claim_slot(request))
+        if (!request_claim_slot(request))
             break;
         list_remove(&request->queued);
+        struct gpu *gpu = request_gpu(request);
+        if (connection->carrier && gpu == connection->agent->gpus.direct)
+            request->job.base = gpu_slot_twin(gpu, &request->job.slot);
         submit(request);
     }
 }
@@ -120,27 +124,40 @@ static void begin_payload(struct inbound *connection, struct request *request)
 {
     struct copy_job *job = &request->job;
     struct layout *layout = &job->layout;
-    if (job->slot.pool) {
+    uint32_t data_size = connection->carrier ? 0 : job->bytes;
+    if (job->slot.pool || connection->carrier) {
         layout = &connection->in_layout;
         layout_clear(layout);
-        layout_add_buffer(layout, slot_bytes(&job->slot), job->bytes, &job->error);
+        if (data_size)
+            layout_add_buffer(layout, slot_bytes(&job->slot), data_size, &job->error);
     } else if (job->bytes) {
         job->path = tcp_path(layout);
     }
     if (request->letter)
         layout_add_buffer(layout, request->letter->message, request->frame.message_size,
                           &job->error);
-    connection->in_payload =
-        (struct payload){.layout = job->error.status ? NULL : layout,
-                         .left = request->frame.data_size + request->frame.message_size};
+    connection->in_payload = (struct payload){.layout = job->error.status ? NULL : layout,
+                                              .left = data_size + request->frame.message_size};
+}
+
+void request_apply(struct request *request, const struct payload *payload)
+{
+    struct error *outcome = &request->job.error;
+    if (!outcome->status && payload->spoiled_by_sender)
+        fail(outcome, PLAIT_ERR_CANCELLED, "the sender gave the chunk up");
+    else if (!outcome->status && payload->spoiled)
+        fail(outcome, PLAIT_ERR_STALE, "the region was closed or its grant revoked");
+    if (request_gpu(request))
+        submit(request);
+    else
+        conclude(request);
 }
 
 static enum io_result receive_payload(struct inbound *connection)
 {
     struct request *request = connection->receiving;
-    struct error *outcome = &request->job.error;
     if (connection->needs_slot) {
-        if (!claim_slot(request))
+        if (!request_claim_slot(request))
             return IO_BLOCKED;
         connection->needs_slot = false;
         begin_payload(connection, request);
@@ -149,14 +166,9 @@ static enum io_result receive_payload(struct inbound *connection)
     if (result != IO_DONE)
         return result;
     connection->receiving = NULL;
-    if (!outcome->status && connection->in_payload.spoiled_by_sender)
-        fail(outcome, PLAIT_ERR_CANCELLED, "the sender gave the chunk up");
-    else if (!outcome->status && connection->in_payload.spoiled)
-        fail(outcome, PLAIT_ERR_STALE, "the region was closed or its grant revoked");
-    if (gpu_of(request))
-        submit(request);
-    else
-        conclude(request);
+    if (connection->carrier)
+        return inbound_await_cargo(request);
+    request_apply(request, &connection->in_payload);
     return IO_DONE;
 }
 
@@ -190,15 +202,15 @@ static enum io_result begin_transfer(struct request *request, struct reader *bod
         return IO_FAILED;
     }
     if (!writing) {
-        list_append(gpu_of(request) ? &connection->unstaged : &connection->answers,
-                    &request->queued);
+        bool staged = request_gpu(request) && !inbound_lends(request);
+        list_append(staged ? &connection->unstaged : &connection->answers, &request->queued);
         return IO_DONE;
     }
     if (frame->flags & FRAME_NOTIFIES && !job->error.status)
         inbox_reserve(&agent->inbox, connection->handshake.initiator_name, frame->message_size,
                       &request->letter, &job->error);
     connection->receiving = request;
-    connection->needs_slot = gpu_of(request) != NULL;
+    connection->needs_slot = request_gpu(request) && !connection->carrier;
     if (!connection->needs_slot)
         begin_payload(connection, request);
     return IO_DONE;
@@ -207,7 +219,7 @@ static enum io_result begin_transfer(struct request *request, struct reader *bod
 static enum io_result take_receipt(struct inbound *connection, const struct frame *frame)
 {
     list_for_each (request, &connection->lent, struct request, queued) {
-        if (request->frame.number == frame->number) {
+        if (request->frame.number == frame->number && !connection->carrier) {
             list_remove(&request->queued);
             request_free(request, true);
             return IO_DONE;
@@ -225,11 +237,15 @@ static enum io_result take_frame(struct inbound *connection)
         return result;
     if (frame.type == FRAME_RECEIPT)
         return take_receipt(connection, &frame);
+    if (frame.type >= FRAME_OFFER)
+        return inbound_take_companion(connection, &frame, &body);
     bool transfers = frame.type == FRAME_WRITE || frame.type == FRAME_READ;
     if (frame.type > FRAME_FENCE ||
         (frame.type == FRAME_FENCE && frame.data_size >= CHANNEL_PLACES) ||
         (frame.type == FRAME_READ && !frame.data_size))
         return violation(connection, &frame, "not a request");
+    if (connection->carrier && !carrier_connected(connection->carrier))
+        return violation(connection, &frame, "a request before the plugin has connected");
     if (transfers && frame.number != ++connection->last_number)
         return violation(connection, &frame, "a request out of order");
     if (connection->request_count == MAX_OPEN_REQUESTS ||

@@ -240,6 +240,13 @@ static void init_link(struct initiator *initiator)
                                  .connect_timeout_ns = settings->connect_timeout_ns,
                                  .peer_timeout_ns = settings->peer_timeout_ns,
                                  .idle_timeout_ns = settings->idle_timeout_ns};
+    const struct net *net = initiator->agent->net;
+    if (net) {
+        config.connect_timeout_ns += net->connect_ns;
+        config.base_window_bytes = (uint64_t)SEND_WINDOW * MAX_CHUNK_BYTES;
+        /* That would be a slow path, and hide why the plugin fails. */
+        config.express_never_bulk = true;
+    }
     link_init(&initiator->link, &config, initiator->rails, initiator->routes.count, clock_now_ns());
     for (unsigned i = 0; i < initiator->routes.count; i++)
         initiator->rails[i].spare = initiator->routes.at[i].spare;
@@ -263,6 +270,8 @@ plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
     struct routes routes;
     if (routes_plan(&routes, &agent->host, &peer->endpoints, dialled, error))
         return fail(error, error->status, "peer \"%.64s\": %s", peer->name, error->text);
+    if (agent->net)
+        net_prune_routes(agent->net, &routes);
     struct initiator *made = calloc(1, sizeof *made + routes.count * sizeof *made->rails);
     if (!made)
         return fail_no_memory(error);

@@ -32,6 +32,8 @@ struct initiator {
 struct staged_chunk {
     struct copy_job job;
     struct chunk *chunk;
+    bool in_place;           /* a plugin reads the job's layout itself */
+    struct arrival *arrival; /* what the job unpacks */
 };
 
 plait_status initiator_start(plait_agent *agent, const struct metadata *peer,

@@ -1,6 +1,8 @@
 /* Finds slots for a link's chunks in GPU memory, as far ahead of its channels as they last. */
 #include "agent/link_transfer.h"
 
+#include "channel/ncclnet/carrier.h"
+
 #include <stdlib.h>
 
 _Static_assert((int)MAX_CHUNK_BYTES == (int)SLOT_BYTES, "a chunk fills a slot");
@@ -22,9 +24,26 @@ void chunk_dispose(struct chunk *chunk)
     if (staged) {
         slot_release(&staged->job.slot, !chunk->abandoned);
         layout_destroy(&staged->job.layout);
+        arrival_release(staged->arrival);
     }
     free(staged);
     free(chunk);
+}
+
+/* A NIC that reads GPU memory takes the chunk from the slot's twin, or from where it is. */
+static void keep_on_gpu(struct staged_chunk *staged, const struct net *net, const struct gpu *gpu)
+{
+    struct copy_job *job = &staged->job;
+    if (net->lends) {
+        struct error ignored; /* the GPU's thread meets it again */
+        staged->in_place =
+            !layout_add_pieces(&job->layout, job->pieces, job->position, job->bytes, &ignored) &&
+            net_lends(net, &job->layout);
+    }
+    if (staged->in_place)
+        return;
+    layout_clear(&job->layout);
+    job->base = gpu_slot_twin(gpu, &job->slot);
 }
 
 /* Gives the transfer's next chunk the slot, and starts a WRITE's copy into it. */
@@ -53,7 +72,13 @@ static void stage(struct initiator *initiator, struct link_transfer *transfer, s
                                             .abandoned = &transfer->core.stopped,
                                             .done = copy_done}};
     layout_init(&staged->job.layout);
-    if (writing)
+    plait_agent *agent = initiator->agent;
+    if (writing && transfer->gpu == agent->gpus.direct &&
+        transfer->core.size_class != CLASS_EXPRESS)
+        keep_on_gpu(staged, agent->net, transfer->gpu);
+    if (staged->in_place)
+        link_staged(&initiator->link, chunk, &staged->job.error, now_ns);
+    else if (writing)
         gpu_submit(transfer->gpu, &staged->job);
 }
 

@@ -49,6 +49,19 @@ static plait_status take_challenge(struct outbound *connection, struct reader *i
     return PLAIT_OK;
 }
 
+void outbound_opened(struct outbound *connection, uint64_t plugin_took_ns)
+{
+    struct initiator *initiator = connection->initiator;
+    uint64_t now_ns = initiator_lock(initiator);
+    /* The link would take that time for the rail's round trip. */
+    connection->channel->started_ns =
+        min_u64(connection->channel->started_ns + plugin_took_ns, now_ns);
+    link_opened(&initiator->link, connection->channel, connection->record_id, connection->verified,
+                now_ns);
+    initiator_update_meters(initiator);
+    initiator_unlock(initiator, now_ns);
+}
+
 static plait_status take_welcome(struct outbound *connection, struct reader *in,
                                  struct error *error)
 {
@@ -58,13 +71,15 @@ static plait_status take_welcome(struct outbound *connection, struct reader *in,
     struct address local = tcp_local_address(connection->stream->fd);
     bool relayed =
         !address_same_ip(&local, &welcome.seen_from) || local.port != welcome.seen_from.port;
-    bool verified = !relayed && (route_of(connection)->same_host ||
-                                 (connection->bound && welcome.through_own_nic));
-    struct initiator *initiator = connection->initiator;
-    uint64_t now_ns = initiator_lock(initiator);
-    link_opened(&initiator->link, connection->channel, welcome.record_id, verified, now_ns);
-    initiator_update_meters(initiator);
-    initiator_unlock(initiator, now_ns);
+    connection->verified = !relayed && (route_of(connection)->same_host ||
+                                        (connection->bound && welcome.through_own_nic));
+    connection->record_id = welcome.record_id;
+    const plait_agent *agent = connection->initiator->agent;
+    if (agent->net && !connection->channel->express) {
+        const struct interface *nic = host_find(&agent->host, &local);
+        return outbound_open_carrier(connection, nic ? nic->name : "", error);
+    }
+    outbound_opened(connection, 0);
     return PLAIT_OK;
 }
 
@@ -105,6 +120,8 @@ static void pump(struct outbound *connection, bool read)
         received = read ? outbound_receive(connection) : IO_BLOCKED;
         if (stream->bytes_in != heard_before)
             connection->channel->heard_ns = clock_now_ns();
+        if (connection->plugin && received != IO_FAILED && outbound_advance_carrier(connection))
+            received = IO_FAILED;
         if (received != IO_FAILED && !stream->error.status)
             sent = outbound_send(connection, &more);
     } else if (stream->bytes_in != heard_before) {
@@ -126,6 +143,16 @@ static void close_connection(struct outbound *connection)
     struct error *error = &connection->error;
     actor_watch(&connection->actor, -1, error);
     tcp_stream_free(connection->stream);
+    connection->stream = NULL;
+    if (connection->plugin) {
+        /* Its transfers cannot end while the plugin has their memory. */
+        if (!carrier_stop(connection->plugin->carrier)) {
+            pthread_mutex_unlock(&connection->lock);
+            return;
+        }
+        carrier_close(connection->plugin->carrier);
+        free(connection->plugin);
+    }
     if (error->status) {
         fail(error, error->status, "%s%s%s: %s", address_format(&route->remote).text,
              *route->device ? " through " : "", route->device, error->text);

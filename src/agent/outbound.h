@@ -2,7 +2,7 @@
 #ifndef PLAIT_AGENT_OUTBOUND_H
 #define PLAIT_AGENT_OUTBOUND_H
 
-#include "agent/framing.h"
+#include "agent/companion.h"
 #include "agent/initiator.h"
 
 enum outbound_phase {
@@ -11,6 +11,14 @@ enum outbound_phase {
     OUTBOUND_AWAIT_CHALLENGE,
     OUTBOUND_AWAIT_WELCOME,
     OUTBOUND_OPEN,
+};
+
+/* What a channel has besides if its data goes through a plugin. */
+struct outbound_plugin {
+    struct carrier *carrier;
+    uint64_t started_ns;                /* 0 once it is connected */
+    struct frame answers[FRAME_WINDOW]; /* a ring of those whose data is on the way */
+    unsigned first_answer, answer_count;
 };
 
 struct outbound {
@@ -22,7 +30,9 @@ struct outbound {
     enum outbound_phase phase;
     struct tcp_stream *stream;
     struct handshake handshake;
-    bool bound;
+    bool bound, verified;
+    uint64_t record_id;
+    struct outbound_plugin *plugin;
     struct error error; /* once set, it closes */
 
     struct chunk *sending;
@@ -46,10 +56,26 @@ void outbound_wake(struct outbound *connection);
 bool outbound_borrow(struct outbound *connection);
 /* Sends what waits, after reading if asked to, and gives the connection back. */
 void outbound_help(struct outbound *connection, bool read);
+/* Tells the link that the channel is open. */
+void outbound_opened(struct outbound *connection, uint64_t plugin_took_ns);
 
 /* outbound_frames.c. Each goes on until blocked or until others should have a turn, which is what
  * IO_DONE means for receiving and `*more` for sending. */
 enum io_result outbound_send(struct outbound *connection, bool *more);
 enum io_result outbound_receive(struct outbound *connection);
+/* Where the chunk's bytes are, or go, in host memory. */
+plait_status chunk_lay_out(struct chunk *chunk, struct layout *layout, struct error *error);
+/* For the answer in `frame`. If it has data, that goes into `in_payload` between the two. */
+enum io_result outbound_begin_answer(struct outbound *connection, const struct reader *body);
+void outbound_end_answer(struct outbound *connection);
+
+/* outbound_carrier.c */
+plait_status outbound_open_carrier(struct outbound *connection, const char *nic,
+                                   struct error *error);
+/* Gives a WRITE's data to the carrier. PLAIT_ERR_STALE if it was not taken. */
+plait_status outbound_carry(struct outbound *connection, struct chunk *chunk, struct error *error);
+/* For the answer in `frame`, whose data is yet to come. */
+enum io_result outbound_await_cargo(struct outbound *connection);
+enum io_result outbound_advance_carrier(struct outbound *connection);
 
 #endif

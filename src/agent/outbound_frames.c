@@ -19,8 +19,7 @@ static plait_status fail_spoiled(struct error *error)
     return fail(error, PLAIT_ERR_STALE, "a local region was closed while the transfer ran");
 }
 
-/* Where the chunk's bytes are, or go, on this side of the socket. */
-static plait_status lay_out(struct layout *layout, struct chunk *chunk, struct error *error)
+plait_status chunk_lay_out(struct chunk *chunk, struct layout *layout, struct error *error)
 {
     struct link_transfer *transfer = transfer_of(chunk);
     struct staged_chunk *staged = chunk->staging;
@@ -28,11 +27,19 @@ static plait_status lay_out(struct layout *layout, struct chunk *chunk, struct e
         return layout_add_buffer(layout, slot_bytes(&staged->job.slot), chunk->bytes, error);
     if (!chunk->bytes)
         return PLAIT_OK;
-    if (transfer->stream
-            ? layout_add_buffer(layout, transfer->message + chunk->position, chunk->bytes, error)
-            : layout_add_pieces(layout, transfer->local, chunk->position, chunk->bytes, error))
+    if (transfer->stream)
+        return layout_add_buffer(layout, transfer->message + chunk->position, chunk->bytes, error);
+    return layout_add_pieces(layout, transfer->local, chunk->position, chunk->bytes, error);
+}
+
+static plait_status lay_out(const struct outbound *connection, struct layout *layout,
+                            struct chunk *chunk, struct error *error)
+{
+    if (chunk_lay_out(chunk, layout, error))
         return error->status;
-    transfer_note_paths(transfer, tcp_path(layout), 0);
+    if (chunk->bytes && !chunk->staging)
+        transfer_note_paths(transfer_of(chunk),
+                            connection->plugin ? PLAIT_PATH_PACKED : tcp_path(layout), 0);
     return PLAIT_OK;
 }
 
@@ -54,7 +61,7 @@ static void queue_payload(struct outbound *connection, struct chunk *chunk,
 {
     struct layout *layout = &connection->out_layout;
     struct error error;
-    if (lay_out(layout, chunk, &error) ||
+    if (lay_out(connection, layout, chunk, &error) ||
         layout_add_buffer(layout, transfer_of(chunk)->message, frame->message_size, &error)) {
         stop_transfer(connection, chunk, &error);
         layout = NULL;
@@ -64,6 +71,24 @@ static void queue_payload(struct outbound *connection, struct chunk *chunk,
                                                .stopped = &chunk->transfer->stopped,
                                                .left = frame->data_size + frame->message_size,
                                                .lend = layout && try_lending(connection, chunk)};
+    tcp_queue_payload(connection->stream, &connection->out_payload);
+}
+
+/* Only the message and the trailer take the socket. The trailer says whether data will come, so
+ * nothing may spoil it later. */
+static void queue_cargo(struct outbound *connection, struct chunk *chunk, const struct frame *frame)
+{
+    struct layout *layout = &connection->out_layout;
+    struct error error;
+    bool carried = !chunk->bytes || !outbound_carry(connection, chunk, &error);
+    if (carrier_error(connection->plugin->carrier))
+        return;
+    if (!carried && error.status != PLAIT_ERR_STALE)
+        stop_transfer(connection, chunk, &error);
+    layout_add_buffer(layout, transfer_of(chunk)->message, frame->message_size, &error);
+    connection->sending = chunk;
+    connection->out_payload =
+        (struct payload){.layout = carried ? layout : NULL, .left = frame->message_size};
     tcp_queue_payload(connection->stream, &connection->out_payload);
 }
 
@@ -85,6 +110,11 @@ static bool queue_frame(struct outbound *connection)
     struct writer out = tcp_message(connection->stream);
     struct frame frame = {.type = FRAME_RECEIPT};
     struct chunk *chunk = NULL;
+    struct carrier *carrier = connection->plugin ? connection->plugin->carrier : NULL;
+    if (carrier && companion_speak(carrier, connection->stream))
+        return true;
+    if (carrier && (!carrier_has_room(carrier) || carrier_error(carrier)))
+        return false;
     if (connection->receipt_count) {
         frame.number = connection->receipts[--connection->receipt_count];
     } else {
@@ -105,7 +135,7 @@ static bool queue_frame(struct outbound *connection)
     frame_finish(&header, &out, &frame);
     tcp_queue(connection->stream, &out);
     if (chunk && frame.type == FRAME_WRITE) {
-        queue_payload(connection, chunk, &frame);
+        (carrier ? queue_cargo : queue_payload)(connection, chunk, &frame);
         note_payload_sent(connection);
     }
     return true;
@@ -118,6 +148,9 @@ enum io_result outbound_send(struct outbound *connection, bool *more)
     for (bool hungry = false; !hungry;) {
         while (tcp_can_queue(stream) && !hungry)
             hungry = !queue_frame(connection);
+        /* The last frame may be incomplete, and the channel is about to close. */
+        if (connection->plugin && carrier_error(connection->plugin->carrier))
+            return IO_BLOCKED;
         enum io_result result = tcp_send(stream);
         note_payload_sent(connection);
         if (result != IO_DONE)
@@ -154,11 +187,14 @@ static bool answer_fits(const struct outbound *connection, const struct chunk *c
 {
     const struct frame *frame = &connection->frame;
     bool has_data = !chunk_changes_peer(chunk) && !frame->status;
+    if (connection->plugin &&
+        (frame->flags & FRAME_LENT || carrier_is_sending(connection->plugin->carrier, chunk)))
+        return false;
     return chunk != connection->sending && frame->data_size == (has_data ? chunk->bytes : 0) &&
            (!(frame->flags & FRAME_LENT) || (has_data && connection->receipt_count < FRAME_WINDOW));
 }
 
-static enum io_result begin_answer(struct outbound *connection, const struct reader *body)
+enum io_result outbound_begin_answer(struct outbound *connection, const struct reader *body)
 {
     struct initiator *initiator = connection->initiator;
     const struct frame *frame = &connection->frame;
@@ -177,7 +213,7 @@ static enum io_result begin_answer(struct outbound *connection, const struct rea
     if (!valid)
         return violation(connection, "an answer that fits no request");
     if (frame->data_size) {
-        bool placeable = !lay_out(&connection->in_layout, chunk, &connection->outcome);
+        bool placeable = !lay_out(connection, &connection->in_layout, chunk, &connection->outcome);
         connection->receiving = chunk;
         connection->in_payload =
             (struct payload){.layout = placeable ? &connection->in_layout : NULL,
@@ -187,12 +223,9 @@ static enum io_result begin_answer(struct outbound *connection, const struct rea
     return IO_DONE;
 }
 
-static enum io_result finish_answer(struct outbound *connection)
+void outbound_end_answer(struct outbound *connection)
 {
-    struct payload *payload = &connection->in_payload;
-    enum io_result result = tcp_read_payload(connection->stream, payload);
-    if (result != IO_DONE)
-        return result;
+    const struct payload *payload = &connection->in_payload;
     if (payload->spoiled_by_sender)
         fail(&connection->outcome, PLAIT_ERR_STALE,
              "the peer closed the region or revoked its grant while the transfer ran");
@@ -206,7 +239,14 @@ static enum io_result finish_answer(struct outbound *connection)
     report_answer(connection, connection->receiving, now_ns);
     initiator_unlock(connection->initiator, now_ns);
     connection->receiving = NULL;
-    return IO_DONE;
+}
+
+static enum io_result finish_answer(struct outbound *connection)
+{
+    enum io_result result = tcp_read_payload(connection->stream, &connection->in_payload);
+    if (result == IO_DONE)
+        outbound_end_answer(connection);
+    return result;
 }
 
 static enum io_result take_reply(struct outbound *connection, struct reader *body)
@@ -236,7 +276,14 @@ static enum io_result take_frame(struct outbound *connection)
         return result;
     switch (connection->frame.type) {
     case FRAME_ANSWER:
-        return begin_answer(connection, &in);
+        if (connection->plugin && connection->frame.data_size)
+            return outbound_await_cargo(connection);
+        return outbound_begin_answer(connection, &in);
+    case FRAME_OFFER:
+    case FRAME_SENT:
+    case FRAME_FAULT:
+        return companion_take(connection->plugin ? connection->plugin->carrier : NULL,
+                              connection->stream, &connection->frame, &in);
     case FRAME_HEARTBEAT:
         return IO_DONE;
     case FRAME_PONG:

@@ -121,10 +121,10 @@ static struct list *ready_queue(struct link *link, const struct chunk *chunk)
 void chunk_requeue(struct link *link, struct chunk *chunk, uint64_t now_ns)
 {
     struct transfer *transfer = chunk->transfer;
-    if (transfer->stopped || chunk->attempts == MAX_ATTEMPTS) {
+    if (transfer->stopped || chunk->attempts >= MAX_ATTEMPTS) {
         struct error error;
-        fail(&error, PLAIT_ERR_UNREACHABLE, "a chunk was lost %d times, the last because %s",
-             MAX_ATTEMPTS, link->rails[chunk->rail].error.text);
+        fail(&error, PLAIT_ERR_UNREACHABLE, "a chunk was lost again and again, at last because %s",
+             link->rails[chunk->rail].error.text);
         chunk_finish(link, chunk, &error, now_ns);
         return;
     }

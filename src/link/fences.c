@@ -12,6 +12,8 @@ enum {
     /* The target is usually ready in microseconds; one that waits for its GPU is asked each tick.
      */
     PROMPT_TRIES = 8,
+    /* A channel that timed out took seconds, so its chunks get fewer attempts. */
+    ATTEMPTS_PER_TIMEOUT = 4,
 };
 
 static void abandon_chunks(struct link *link, struct channel *channel, uint64_t now_ns)
@@ -53,6 +55,9 @@ void link_closed(struct link *link, struct channel *channel, const struct error 
                  uint64_t now_ns)
 {
     channel->sending = channel->receiving = NULL;
+    if (channel->state != CHANNEL_CLOSING && error->status == PLAIT_ERR_TIMEOUT)
+        list_for_each (chunk, &channel->sent, struct chunk, queued)
+            chunk->attempts += ATTEMPTS_PER_TIMEOUT - 1;
     if (channel->state != CHANNEL_CLOSING)
         channel_fail(link, channel, error, now_ns);
     list_remove(&channel->flagged);

@@ -186,18 +186,29 @@ bool link_next_frame(struct link *link, struct channel *channel, uint64_t now_ns
     return true;
 }
 
+void link_keep_touching(struct link *link, struct channel *channel, struct chunk *chunk, bool keep)
+{
+    if (channel->sending == chunk)
+        channel->sending = NULL;
+    chunk_set_touching(link, chunk, keep);
+}
+
+struct chunk *link_find_sent(struct channel *channel, uint64_t number)
+{
+    list_for_each (chunk, &channel->sent, struct chunk, queued)
+        if (chunk->number == number)
+            return chunk;
+    return NULL;
+}
+
 struct chunk *link_answer_begins(struct link *link, struct channel *channel, uint64_t number)
 {
-    list_for_each (chunk, &channel->sent, struct chunk, queued) {
-        if (chunk->number != number)
-            continue;
-        if (!chunk_changes_peer(chunk) && !chunk->staging && !chunk->transfer->stopped) {
-            channel->receiving = chunk;
-            chunk_set_touching(link, chunk, true);
-        }
-        return chunk;
+    struct chunk *chunk = link_find_sent(channel, number);
+    if (chunk && !chunk_changes_peer(chunk) && !chunk->staging && !chunk->transfer->stopped) {
+        channel->receiving = chunk;
+        chunk_set_touching(link, chunk, true);
     }
-    return NULL;
+    return chunk;
 }
 
 static void take_answer(struct link *link, struct channel *channel, struct chunk *chunk,

@@ -124,6 +124,8 @@ struct link_config {
     unsigned channels; /* 0: one for each worker and rail */
     unsigned workers;
     uint64_t window_bytes;
+    uint64_t base_window_bytes; /* 0: what suits TCP */
+    bool express_never_bulk;
     bool round_robin;
     uint64_t connect_timeout_ns, peer_timeout_ns, idle_timeout_ns; /* the last two: 0 is never */
 };
@@ -227,6 +229,11 @@ void link_closed(struct link *link, struct channel *channel, const struct error 
  * or READ. After false the channel is woken when there is one. */
 bool link_next_frame(struct link *link, struct channel *channel, uint64_t now_ns,
                      struct frame *frame, struct chunk **chunk);
+/* Whether a chunk that was sent goes on using local memory, past the next frame and even when its
+ * transfer stops. link_closed() ends that too. */
+void link_keep_touching(struct link *link, struct channel *channel, struct chunk *chunk, bool keep);
+/* The unanswered chunk of that number, or NULL. */
+struct chunk *link_find_sent(struct channel *channel, uint64_t number);
 /* The chunk that an answer is for, or NULL. A READ may then be received into local memory. */
 struct chunk *link_answer_begins(struct link *link, struct channel *channel, uint64_t number);
 /* The whole answer is in. True for a staged READ, which the driver now places and reports with

@@ -309,7 +309,8 @@ void rails_plan(struct link *link, uint64_t now_ns)
     close_surplus(link, &census, now_ns);
     report_dead_rails(link);
     /* A peer that takes no more connections is still served, on the one it has. */
-    link->express_carries_bulk = !census.open_bulk && census.primaries_refused;
+    link->express_carries_bulk =
+        !link->config.express_never_bulk && !census.open_bulk && census.primaries_refused;
     /* A fence that no transfer waits for can wait for the next one. */
     bool must_fence = link->fence_count && link->transfer_count;
     if (!link->warming && list_empty(&link->transfers) && !must_fence)

@@ -41,7 +41,7 @@ plait_status frame_read(struct reader *in, struct frame *frame, struct error *er
     uint32_t extra = read_u32(in);
     frame->message_size = frame->type == FRAME_ANSWER ? 0 : extra;
     frame->gpu_wait_us = frame->type == FRAME_ANSWER ? extra : 0;
-    if (in->overrun || frame->type < FRAME_WRITE || frame->type > FRAME_FENCED)
+    if (in->overrun || frame->type < FRAME_WRITE || frame->type > FRAME_FAULT)
         return fail(error, PLAIT_ERR_PROTOCOL, "a frame has the unknown type %u", frame->type);
     bool notifies = frame->type == FRAME_WRITE && frame->flags & FRAME_NOTIFIES;
     if (frame->body_size > MAX_FRAME_BODY || frame->data_size > MAX_CHUNK_BYTES ||

@@ -31,6 +31,10 @@ enum frame_type {
     FRAME_HEARTBEAT = 7,
     FRAME_PONG = 8,
     FRAME_FENCED = 9,
+    /* From either, on a channel whose data goes through a plugin. */
+    FRAME_OFFER = 10,
+    FRAME_SENT = 11,
+    FRAME_FAULT = 12,
 };
 
 enum {

@@ -2,6 +2,7 @@
 #include "channel/ncclnet/plugin.h"
 
 #include "channel/ncclnet/plugin_log.h"
+#include "channel/ncclnet/tcpx.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -143,10 +144,12 @@ plait_status plugin_listen(const struct plugin *plugin, unsigned device,
 {
     *handle = (struct plugin_handle){0};
     *listener = NULL;
+    tcpx_begin_turn(plugin);
     int result = plugin->abi >= 11
                      ? AS(LISTEN, void *, int, void *, void **)(plugin->context, (int)device,
                                                                 handle, listener)
                      : AS(LISTEN, int, void *, void **)((int)device, handle, listener);
+    tcpx_end_turn(plugin);
     return check(plugin, "listen", result, error);
 }
 
@@ -157,6 +160,7 @@ plait_status plugin_connect(const struct plugin *plugin, unsigned device,
     void *slot = ours;
     int result = 0;
     *comm = NULL;
+    tcpx_begin_turn(plugin);
     if (plugin->abi >= 11)
         result = AS(CONNECT, void *, int, void *, void **, void **)(plugin->context, (int)device,
                                                                     handle, comm, &slot);
@@ -167,6 +171,7 @@ plait_status plugin_connect(const struct plugin *plugin, unsigned device,
         result = AS(CONNECT, int, void *, void **, void **)((int)device, handle, comm, &slot);
     else
         result = AS(CONNECT, int, void *, void **)((int)device, handle, comm);
+    tcpx_end_turn(plugin);
     return check(plugin, "connect", result, error);
 }
 
@@ -175,11 +180,13 @@ plait_status plugin_accept(const struct plugin *plugin, void *listener,
 {
     struct plugin_device_handle *slot = ours;
     *comm = NULL;
+    tcpx_begin_turn(plugin);
     int result = plugin->abi >= 7 ? AS(ACCEPT, void *, void **,
                                        struct plugin_device_handle **)(listener, comm, &slot)
                                   : AS(ACCEPT, void *, void **)(listener, comm);
     if (slot && slot != ours)
         *ours = *slot;
+    tcpx_end_turn(plugin);
     return check(plugin, "accept", result, error);
 }
 

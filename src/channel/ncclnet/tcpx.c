@@ -51,6 +51,20 @@ plait_status tcpx_check_handle(const struct plugin *plugin, const struct plugin_
     return PLAIT_OK;
 }
 
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+
+void tcpx_begin_turn(const struct plugin *plugin)
+{
+    if (plugin_is_tcpx(plugin))
+        pthread_mutex_lock(&turn);
+}
+
+void tcpx_end_turn(const struct plugin *plugin)
+{
+    if (plugin_is_tcpx(plugin))
+        pthread_mutex_unlock(&turn);
+}
+
 uint64_t tcpx_sleep_ns(const struct plugin *plugin)
 {
     if (!plugin_is_tcpx(plugin))

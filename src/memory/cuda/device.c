@@ -233,7 +233,8 @@ uint64_t gpu_slot_twin(const struct gpu *gpu, struct slot *slot)
 const char *gpu_slow_reason(void)
 {
     return copy_kernel_image_size
-               ? "the CUDA driver could not load the copy kernel, so each piece takes one copy"
+               ? "the CUDA driver could not load the copy kernel, or unpack=copies is set, so each "
+                 "piece takes one copy"
                : "Plait was built without nvcc and has no copy kernel, so each piece takes one "
                  "copy";
 }

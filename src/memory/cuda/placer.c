@@ -42,6 +42,7 @@ void placer_accept(struct placer *placer, struct copy_job *job)
         job->path = PLAIT_PATH_COPY_ENGINE;
     else
         job->path = placer->kernel && !job->to_host ? PLAIT_PATH_KERNEL : PLAIT_PATH_PLAIN_COPIES;
+    job->path |= PLAIT_PATH_GPU_DIRECT;
     list_append(&placer->jobs, &job->queued);
 }
 
@@ -137,7 +138,7 @@ static void start_batch(struct placer *placer)
         list_remove(&job->queued);
         if (!lane_admit(lane, job))
             continue;
-        if (job->path != PLAIT_PATH_KERNEL) {
+        if (!(job->path & PLAIT_PATH_KERNEL)) {
             result = copy_each_part(placer, job);
             copies += most_copies(job);
             continue;

@@ -1,0 +1,165 @@
+/* What the files behind carrier.h share. */
+#ifndef PLAIT_CHANNEL_NCCLNET_INTERNAL_H
+#define PLAIT_CHANNEL_NCCLNET_INTERNAL_H
+
+#include "channel/ncclnet/carrier.h"
+#include "channel/ncclnet/unpack.h"
+#include "memory/cuda/driver.h"
+
+enum {
+    PAGE_BYTES = 4 * KIB,
+    /* The page after each slot shows whether a message ran over. */
+    RING_STRIDE = SLOT_BYTES + PAGE_BYTES,
+    /* More than the window, so that one is always free. */
+    MAX_LOANS = 16,
+};
+
+/* One comm and its memory. A helper thread fills it in, and then reports a milestone. */
+struct half {
+    void *comm;
+    struct plugin_device_handle device_handle;
+    uint8_t *ring;
+    size_t ring_bytes;
+    uint32_t slots_taken;
+    void *ring_registration, *twin_registration;
+    bool ring_registered, twins_registered, ring_pinned;
+};
+
+/* Part of a user's region that the plugin knows. It holds the region open. */
+struct loan {
+    plait_region *region;
+    uint64_t start, end;
+    void *registration;
+    unsigned users;
+    uint64_t used_ns;
+};
+
+struct departure {
+    void *owner, *address, *registration, *request;
+    uint32_t bytes;
+    int slot; /* in the ring, or -1 */
+    struct loan *loan;
+    const atomic_bool *stopped;
+};
+
+/* Cargo number n is window[n % SEND_WINDOW], and reported <= finished <= posted <= accepted. */
+struct sender {
+    struct half half;
+    struct plugin_handle peer_handle;
+    struct departure window[SEND_WINDOW];
+    uint64_t accepted, posted, finished, reported, told;
+    bool told_connected;
+    struct loan loans[MAX_LOANS];
+    unsigned loan_count;
+    uint64_t recalled_ns; /* since when lent memory has been wanted back, or 0 */
+};
+
+enum whereabouts {
+    IN_RING,
+    IN_FRAGMENTS,
+    LEAVING_GPU,
+};
+
+struct arrival {
+    struct carrier *carrier;
+    void *request;
+    uint32_t bytes;
+    int slot;
+    _Atomic enum whereabouts whereabouts;
+    struct fragment *fragments;
+    uint32_t fragment_count;
+    atomic_bool released;
+};
+
+/* Likewise, with consumed <= taken <= finished <= posted <= expected. */
+struct receiver {
+    struct half half;
+    void *listener;
+    bool accepting;
+    struct plugin_handle handle;
+    struct unpack_queue queue;
+    struct fragment *fragments; /* MAX_FRAGMENTS for each of the window */
+    struct arrival window[RECEIVE_WINDOW];
+    uint32_t sizes[MAX_EXPECTED];
+    uint64_t expected, posted, finished, taken, consumed, vouched;
+    bool peer_connected;
+    uint64_t marker; /* random; written where a message must end */
+    uint64_t waited_ns;
+    struct copy_job to_host;
+};
+
+/* What helper threads achieve, as bits. */
+enum milestone {
+    LISTENING = 1 << 0,
+    CONNECTED = 1 << 1,
+    ACCEPTED = 1 << 2,
+    LET_GO = 1 << 3,
+};
+
+struct carrier {
+    atomic_size_t references;
+    struct net *net;
+    const struct plugin *plugin;
+    unsigned device;
+    /* The direct GPU, if there was one. A stuck helper may outlast it, and so has copies. */
+    struct gpu *gpu;
+    cuda_context context;
+    uint64_t twins;
+    size_t twin_bytes;
+
+    struct actor actor, *owner;
+    struct error error;
+    uint64_t connect_by_ns, polled_ns, progressed_ns;
+    bool offered, has_offer, paired;
+    atomic_bool stopping;
+    struct sender sender;
+    struct receiver receiver;
+
+    atomic_uint milestones;
+    pthread_mutex_t lock;
+    bool attached; /* the actor may be woken */
+    struct error helper_error;
+};
+
+typedef plait_status helper_fn(struct carrier *carrier, struct error *error);
+/* Runs `work` on a new thread, in the GPU's context. */
+plait_status carrier_delegate(struct carrier *carrier, helper_fn *work, enum milestone milestone,
+                              struct error *error);
+/* Any thread that holds a reference. */
+void carrier_nudge(struct carrier *carrier);
+void carrier_release(struct carrier *carrier);
+/* Keeps the first failure. */
+void carrier_fail(struct carrier *carrier, const struct error *error);
+
+/* Fails if the comms were made before there was a GPU to tie them to. New ones take their place. */
+plait_status carrier_check_gpu(const struct carrier *carrier, struct error *error);
+
+helper_fn bootstrap_listen, sender_close, receiver_close;
+plait_status bootstrap_advance(struct carrier *carrier, uint64_t now_ns, struct error *error);
+int half_claim_slot(struct half *half);
+
+/* Each sets `*news` if the owner should look. */
+plait_status sender_advance(struct carrier *carrier, bool *news, struct error *error);
+plait_status receiver_advance(struct carrier *carrier, uint64_t waited_ns, bool *news,
+                              struct error *error);
+
+/* Sets `*loan` to NULL if the region has been closed. */
+plait_status loan_take(struct carrier *carrier, const struct layout *layout, struct loan **loan,
+                       struct error *error);
+/* Ends those that are idle or wanted back, and fails if the plugin will not let go. */
+plait_status loans_review(struct carrier *carrier, uint64_t now_ns, struct error *error);
+void loans_deregister(struct carrier *carrier);
+/* Once the plugin can no longer use them. */
+void loans_end(struct carrier *carrier);
+
+static inline void *pointer_to(uint64_t address)
+{
+    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+static inline uint8_t *ring_slot(const struct half *half, int slot)
+{
+    return half->ring + (size_t)slot * RING_STRIDE;
+}
+
+#endif
