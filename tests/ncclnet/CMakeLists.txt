@@ -1,0 +1,35 @@
+add_library(strict_core OBJECT strict/connect.c strict/gpu.c strict/move.c)
+add_custom_target(strict_plugins)
+
+function(plait_add_strict_plugin variant abi unpacks)
+    set(name nccl-net-strict-${variant})
+    add_library(${name} MODULE strict/table.c)
+    target_compile_definitions(${name} PRIVATE ABI=${abi} UNPACKS=${unpacks})
+    target_compile_options(${name} PRIVATE -Wno-unused-parameter)
+    target_link_libraries(${name} PRIVATE strict_core ${CMAKE_DL_LIBS})
+    set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    add_dependencies(strict_plugins ${name})
+endfunction()
+
+foreach(abi RANGE 6 12)
+    plait_add_strict_plugin(v${abi} ${abi} 0)
+endforeach()
+plait_add_strict_plugin(tcpx 7 1)
+
+# The measuring programs of bench/ncclnet_cases.py, which reach below the public header.
+foreach(name bare_loop unpack_rate)
+    add_executable(ncclnet_${name} ${name}.c)
+    target_link_libraries(ncclnet_${name} PRIVATE plait_internal)
+endforeach()
+
+if(TARGET cmocka)
+    foreach(name host gpu)
+        add_executable(ncclnet_${name} test_${name}.c plugged.c)
+        target_compile_definitions(ncclnet_${name} PRIVATE PLUGINS="${CMAKE_CURRENT_BINARY_DIR}")
+        target_compile_options(ncclnet_${name} PRIVATE -Wno-unused-parameter)
+        target_link_libraries(ncclnet_${name} PRIVATE
+            test_support plait cmocka Threads::Threads m ${CMAKE_DL_LIBS})
+        add_dependencies(ncclnet_${name} strict_plugins simgpu)
+        plait_add_test(ncclnet_${name} ncclnet_${name})
+    endforeach()
+endif()
