@@ -65,6 +65,12 @@ static void admit(void *context, struct tcp_stream *stream, const struct handsha
     tcp_stream_free(stream);
 }
 
+static void admit_nixl(void *context, struct tcp_stream *stream)
+{
+    CHECK(context == &listeners[LISTENER_WITHOUT_SECRET]);
+    tcp_stream_free(stream);
+}
+
 static void say_everything(int fd)
 {
     our_end = fd;
@@ -86,7 +92,9 @@ void fuzz_set_up(void)
                                          .timeout_ns = 30 * SECOND,
                                          .logger = &logger,
                                          .describe = describe,
-                                         .admit = admit};
+                                         .context = &listeners[victim],
+                                         .admit = admit,
+                                         .admit_nixl = admit_nixl};
         CHECK(!listener_start(&listeners[victim], &config, &loop, &error));
     }
 }
@@ -234,4 +242,10 @@ void fuzz_make_seeds(void)
     seed_request(LISTENER_WITHOUT_SECRET, FETCH_KEY_NONE);
     seed_request(LISTENER_WITH_SECRET, FETCH_KEY_SECRET);
     seed_reply();
+    for (enum victim victim = 0; victim < FETCHER; victim++) {
+        struct writer out = begin_seed(victim);
+        write_u64(&out, 13);
+        write_bytes(&out, "NIXLCOMM:SEND", 13);
+        fuzz_seed(out.start, out.size);
+    }
 }
