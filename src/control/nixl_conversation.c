@@ -162,6 +162,11 @@ static void end(struct conversation *conversation)
 {
     struct nixl_desk *desk = conversation->desk;
     conversation->error = conversation->stream->error;
+    if (conversation->dialled && conversation->stream->hung_up && conversation->stream->bytes_out &&
+        !conversation->stream->bytes_in)
+        fail(&conversation->error, conversation->error.status,
+             "%s; a Plait agent there needs `listen`, and with a secret PLAIT_OPEN=true",
+             conversation->error.text);
     bool ordinary = conversation->dialled || conversation->error.status == PLAIT_ERR_UNREACHABLE ||
                     conversation->error.status == PLAIT_ERR_STALE;
     log_line(desk->config->logger, ordinary ? PLAIT_LOG_DEBUG : PLAIT_LOG_WARN,

@@ -26,6 +26,19 @@ CLIENT_OUTPUT = """\
 NO_UCX = {"PLAIT_UCX_LIBRARY": "/nonexistent/libucp.so.0"}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def lonely_client(build_dir):
+    """A port with no server, and a client that tries it for 5 s while the other tests run."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        port = held.getsockname()[1]
+        argv = [build_dir / "bin/nixl_demo_client", "--ip=127.0.0.1", f"--port={port}"]
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        with subprocess.Popen([*argv, "--backend=tcp"], text=True, **pipes) as process:
+            yield port, process
+            process.kill()
+
+
 def start_server(start, server, *flags, **variables):
     """The process, its output so far, and the client's flags for reaching it."""
     process = start(server, "--port", 0, *flags, **variables)
@@ -70,32 +83,14 @@ def test_a_size_above_the_servers_is_refused_and_a_smaller_one_works(start, serv
 
 def test_the_defaults_meet_across_a_network(start, server, client, rails):
     rails.up(0)
+    for host in "ab":
+        # UCX leaves out a NIC until the kernel calls it running.
+        rails.configure(host, "until grep -q up /sys/class/net/eth1/operstate; do sleep .02; done")
     serving = start(*rails.command("b", [server]), UCX_NET_DEVICES="eth1")
     assert "Agent: nixl-demo-server, UCX" in read_until(serving, "port 8888\n")
     visit = [client, "--ip", rails.address("b")]
     finish(start(*rails.command("a", visit), UCX_NET_DEVICES="eth1"))
     assert "Received 1048576 non-zero" in finish(serving)[0]
-
-
-def test_bad_flags_and_a_missing_server_are_explained(start, server, client):
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        port = held.getsockname()[1]
-        way = ["--ip", "127.0.0.1", "--port", port]
-        cases = [
-            (start(client, *way), 1, f"127.0.0.1:{port}: cannot connect: Connection refused"),
-            (start(server, "--port", port), 1, f"port {port}: in use"),
-            (start(client, *way, "--backend", "ucx", **NO_UCX), 1, "libucp"),
-            (start(client), 2, "--ip is required"),
-            (start(client, "--ip"), 2, "--ip needs a value"),
-            (start(client, *way, "--size", "0"), 2, "--size must be above 0"),
-            (start(client, *way, "--size", "lots"), 2, "--size must be"),
-            (start(client, *way, "--backend", "rdma"), 2, "--backend must be"),
-            (start(server, "--port", 65536), 2, "--port must be"),
-            (start(server, *way), 2, "there is no flag --ip"),
-        ]
-        for process, code, words in cases:
-            assert words in finish(process, code)[1]
 
 
 def test_the_pair_meets_in_etcd_past_any_proxy_and_cleans_up(start, server, client, etcd):
@@ -138,3 +133,22 @@ def test_the_pair_builds_on_its_own_against_an_installed_plait(
     module.unlink()
     errors = finish(start(prefix / "bin/nixl_demo_server", *flags), code=1)[1]
     assert re.search("etcd needs libcurl, Jansson .*libplait_etcd.so", errors)
+
+
+def test_bad_flags_and_a_missing_server_are_explained(start, server, client, lonely_client):
+    port, lonely = lonely_client
+    way = ["--ip", "127.0.0.1", "--port", port]
+    cases = [
+        (lonely, 1, f"127.0.0.1:{port}: cannot connect: Connection refused"),
+        (start(server, "--port", port), 1, f"port {port}: in use"),
+        (start(client, *way, "--backend", "ucx", **NO_UCX), 1, "libucp"),
+        (start(client), 2, "--ip is required"),
+        (start(client, "--ip"), 2, "--ip needs a value"),
+        (start(client, *way, "--size", "0"), 2, "--size must be above 0"),
+        (start(client, *way, "--size", "lots"), 2, "--size must be"),
+        (start(client, *way, "--backend", "rdma"), 2, "--backend must be"),
+        (start(server, "--port", 65536), 2, "--port must be"),
+        (start(server, *way), 2, "there is no flag --ip"),
+    ]
+    for process, code, words in cases:
+        assert words in finish(process, code)[1]

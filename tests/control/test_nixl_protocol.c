@@ -2,6 +2,7 @@
 #include "peers.h"
 #include "support/sockets.h"
 
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #define LISTENER(label, ...)                                                                       \
@@ -116,6 +117,8 @@ static void a_secret_or_no_listener_keeps_the_protocol_out(void **state)
         say(fd, "SEND", "", 0, 0);
         assert_dropped(fd);
     }
+    assert_error(try_connect(START_AGENT(.name = "a"), nixl_address(closed[0])),
+                 PLAIT_ERR_UNREACHABLE, "PLAIT_OPEN");
     plait_agent *open = LISTENER("open", QUIET, "secret=s", "open=true");
     assert_memory_equal(ask(*call(open)).at, "nixlSerDes|", 11);
     assert_error(try_connect(closed[0], nixl_address(open)), PLAIT_ERR_AUTH, "PLAIT_OPEN");
@@ -161,6 +164,30 @@ static void bad_frames_cost_only_their_own_connection(void **state)
     ask(patient);
 }
 
+static void past_the_limit_the_longest_quiet_client_gives_way(void **state)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    if (limit.rlim_max < 9000 || setrlimit(RLIMIT_NOFILE, &limit)) {
+        print_message("needs 9000 descriptors\n");
+        skip();
+    }
+    plait_agent *b = LISTENER("b", QUIET);
+    int active = *call(b);
+    int quiet = *call(b);
+    ask(active);
+    ask(quiet);
+    ask(active);
+    for (int count = 2; count <= 4096; count++) {
+        int *fd = call(b);
+        ask(*fd);
+        drop_newer_than(fd);
+    }
+    assert_dropped(quiet);
+    ask(active);
+}
+
 static void metadata_outlives_the_connection_that_brought_it(void **state)
 {
     plait_agent *a = LISTENER("a", QUIET);
@@ -196,6 +223,7 @@ int main(int argc, char **argv)
         TEST(a_secret_or_no_listener_keeps_the_protocol_out),
         TEST(a_server_cannot_ask_a_client_for_what_it_did_not_publish),
         TEST(bad_frames_cost_only_their_own_connection),
+        TEST(past_the_limit_the_longest_quiet_client_gives_way),
         TEST(metadata_outlives_the_connection_that_brought_it),
         TEST(bad_addresses_and_names_are_explained),
     };
