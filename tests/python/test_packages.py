@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+import sysconfig
 
 import pytest
 from test_install import CMAKE_PROJECT, PROGRAM, run
@@ -95,6 +96,21 @@ def test_the_wheels_nccl_plugin_loads_from_where_the_manual_says(wheel_venv, sou
     table = f"c_char_p.in_dll(CDLL({path!r}), 'ncclNetPlugin_v11')"
     load = f"from ctypes import *; print({table}.value)"
     assert run(wheel_venv / "bin/python", "-c", load).strip() == "b'Plait'"
+
+
+def test_nixl_loads_the_wheels_backend_beside_its_own(wheel_venv, tmp_path):
+    variables = {
+        "PYTHONPATH": sysconfig.get_path("platlib"),
+        "XDG_CACHE_HOME": str(tmp_path),
+        "PLAIT_BIND": "127.0.0.1:0",
+    }
+    directory = run(wheel_venv / "bin/plait", "nixl-plugin-dir", **variables).strip()
+    code = (
+        "from nixl._api import *\n"
+        "print(*nixl_agent('a', nixl_agent_config(backends=['PLAIT', 'POSIX'])).backends)"
+    )
+    output = run(wheel_venv / "bin/python", "-c", code, NIXL_PLUGIN_DIR=directory, **variables)
+    assert "PLAIT POSIX" in output.splitlines()
 
 
 def test_the_same_wheel_moves_gpu_memory(wheel_venv, simulated_gpu_env):
