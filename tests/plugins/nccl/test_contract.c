@@ -294,6 +294,28 @@ static void set(const char *name, const char *value)
     own(text("%s", name), unset);
 }
 
+static void a_peer_that_is_late_but_alive_is_awaited_past_the_timeout(void **state)
+{
+    enum {
+        SIZE = 32 << 20
+    }; /* too large to go before its receive */
+    set("PLAIT_PEER_TIMEOUT", "1s");
+    set("PLAIT_IDLE_TIMEOUT", "1s");
+    struct caller *net = open_net(NEWEST_VERSION);
+    char *sent = scratch(SIZE);
+    char *got = scratch(SIZE + 8);
+    struct connection *unsent = connected(net);
+    struct connection *unreceived = connected(net);
+    void *requests[4];
+    assert_success(caller_receive(net, unsent->receiver, got + SIZE, 8, NULL, &requests[0]));
+    assert_success(caller_send(net, unreceived->sender, sent, SIZE, NULL, &requests[1]));
+    usleep(2500 * 1000);
+    assert_success(caller_send(net, unsent->sender, sent, 8, NULL, &requests[2]));
+    assert_success(caller_receive(net, unreceived->receiver, got, SIZE, NULL, &requests[3]));
+    for (size_t i = 0; i < COUNT_OF(requests); i++)
+        assert_int_equal(outcome(net, requests[i]), i % 2 ? SIZE : 8);
+}
+
 static void settings_choose_the_devices_which_come_in_pairs(void **state)
 {
     set("PLAIT_NCCL_CHANNELS", " 6\r\n");
@@ -438,6 +460,7 @@ int main(int argc, char **argv)
         TEST(deregistered_memory_is_left_alone_though_the_comm_is_still_open),
         TEST(connecting_fails_for_a_closed_listener_or_a_damaged_handle),
         TEST(what_the_properties_rule_out_is_refused),
+        TEST(a_peer_that_is_late_but_alive_is_awaited_past_the_timeout),
         TEST(settings_choose_the_devices_which_come_in_pairs),
         TEST(a_bad_setting_fails_init_with_its_cause_and_leaves_nothing),
         TEST(communicators_share_an_agent_until_the_last_is_finalized),

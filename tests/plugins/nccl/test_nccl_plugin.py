@@ -5,8 +5,10 @@ import os
 import re
 import select
 import signal
+import socket
 import subprocess
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -26,8 +28,10 @@ def start_ranks(build_dir, plugin, tmp_path):
     """Starts two ranks that check every byte, on the hosts of `rails` if it is given."""
     ranks = []
 
-    def start(work="exchange", rails=None, path=plugin, size=128 << 10, **env):
+    def start(work="exchange", rails=None, path=plugin, size=128 << 10, between=None, **env):
         for rank, host in enumerate("ab"):
+            if between and ranks:
+                between(ranks[0])
             argv = [build_dir / "tests/bin/nccl_proxy", path, tmp_path, rank, work, 4, 8, size, 8]
             ranks.append(
                 subprocess.Popen(
@@ -86,6 +90,28 @@ def test_an_installed_plugin_is_found_by_name_and_finds_its_library(
         ["ldd", installed], text=True
     )
     finish(start_ranks("echo", path=FILE_NAME, LD_LIBRARY_PATH=str(installed.parent)))
+
+
+def test_the_backend_nccl_net_moves_verified_bytes_through_it(plait_bin, plugin):
+    flags = ["--backend", "nccl-net", "--plugin", plugin, "--size", "4M", "--requests", "4"]
+    output = subprocess.check_output([plait_bin, "bench", *flags, "--json"], timeout=PATIENCE_S)
+    result = json.loads(output)
+    assert (result["backend"], result["verified"]) == ("nccl-net", True)
+
+
+def test_stray_connections_do_not_keep_the_ranks_apart(start_ranks):
+    def visit(rank):
+        port = next(
+            found[1] for line in rank.stderr if (found := re.search(r"on port (\d+)", line))
+        )
+        closing, brief, _silent = (
+            strays.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(3)
+        )
+        closing.close()
+        brief.sendall(b"GET")
+
+    with ExitStack() as strays:
+        finish(start_ranks(between=visit))
 
 
 @pytest.mark.parametrize(("work", "victim"), [("send", 0), ("send", 1), ("echo", 1)])
