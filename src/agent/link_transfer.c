@@ -94,13 +94,16 @@ static void describe(plait_transfer *handle, plait_transfer_info *info)
     struct link_transfer *transfer = of_handle(handle);
     struct initiator *initiator = transfer->initiator;
     info->backend = backend_name(initiator->agent->settings.link_backend);
-    pthread_mutex_lock(&initiator->lock);
+    bool changing = !transfer_has_ended(handle);
+    if (changing)
+        pthread_mutex_lock(&initiator->lock);
     info->bytes = transfer->core.bytes;
     info->placed_bytes = transfer->core.placed;
     info->rails = transfer->core.rails;
     info->local_path = transfer->local_path;
     info->remote_path = transfer->remote_path;
-    pthread_mutex_unlock(&initiator->lock);
+    if (changing)
+        pthread_mutex_unlock(&initiator->lock);
     info->slow_reason = slow_reason(info, &initiator->routes);
 }
 

@@ -18,12 +18,16 @@ static _Thread_local struct {
     struct loop *loops[MAX_HELD_WAKES];
 } held;
 
-/* Under the lock, so that the descriptor cannot be closed meanwhile. */
-static void rouse_locked(struct loop *loop)
+/* In this order, since the lock is the first thing that the loop wants when it wakes. */
+static void unlock_and_rouse(struct loop *loop)
 {
-    if (loop->asleep)
-        eventfd_write(loop->wake_fd, 1);
+    bool must_rouse = loop->asleep && gate_enter(&loop->rousing);
     loop->asleep = false;
+    pthread_mutex_unlock(&loop->lock);
+    if (!must_rouse)
+        return;
+    eventfd_write(loop->wake_fd, 1);
+    gate_leave(&loop->rousing);
 }
 
 static void enqueue_locked(struct actor *actor)
@@ -49,8 +53,9 @@ void actor_wake(struct actor *actor)
     pthread_mutex_lock(&loop->lock);
     enqueue_locked(actor);
     if (loop->asleep && !hold_wake(loop))
-        rouse_locked(loop);
-    pthread_mutex_unlock(&loop->lock);
+        unlock_and_rouse(loop);
+    else
+        pthread_mutex_unlock(&loop->lock);
 }
 
 void wakes_hold(void)
@@ -65,8 +70,7 @@ void wakes_release(void)
     while (held.count) {
         struct loop *loop = held.loops[--held.count];
         pthread_mutex_lock(&loop->lock);
-        rouse_locked(loop);
-        pthread_mutex_unlock(&loop->lock);
+        unlock_and_rouse(loop);
     }
 }
 
@@ -94,9 +98,8 @@ plait_status loop_add(struct loop *loop, struct actor *actor, void (*run)(struct
         atomic_fetch_add(&loop->load, 1);
         list_append(&loop->members, &actor->member);
         enqueue_locked(actor);
-        rouse_locked(loop);
     }
-    pthread_mutex_unlock(&loop->lock);
+    unlock_and_rouse(loop);
     return status;
 }
 
@@ -203,10 +206,10 @@ void loop_stop(struct loop *loop)
     atomic_store(&loop->stopping, true);
     list_for_each (actor, &loop->members, struct actor, member)
         enqueue_locked(actor);
-    rouse_locked(loop);
-    pthread_mutex_unlock(&loop->lock);
+    unlock_and_rouse(loop);
     if (loop->started)
         pthread_join(loop->thread, NULL);
+    gate_close(&loop->rousing);
     descriptor_close(&loop->wake_fd);
     descriptor_close(&loop->epoll_fd);
 }

@@ -4,6 +4,7 @@
 #define PLAIT_BASE_LOOP_H
 
 #include "base/error.h"
+#include "base/gate.h"
 #include "base/list.h"
 
 #include <pthread.h>
@@ -21,6 +22,7 @@ struct loop {
     pthread_t thread;
     bool started;
     int epoll_fd, wake_fd;
+    struct gate rousing; /* keeps `wake_fd` open */
     struct list alarmed;
     uint64_t next_alarm_ns;
     atomic_uint load; /* actors */

@@ -43,3 +43,28 @@ void futex_wake_all(atomic_uint *word)
 {
     syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
 }
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+void lock_eagerly(pthread_mutex_t *mutex)
+{
+    enum {
+        TRIES = 24,
+        MOST_PAUSES = 32
+    };
+    /* Each try takes the cache line from the holder, so they grow rarer. */
+    for (unsigned tries = 1; tries <= TRIES; tries++) {
+        if (pthread_mutex_trylock(mutex) == 0)
+            return;
+        for (uint64_t pauses = min_u64(4ULL * tries, MOST_PAUSES); pauses; pauses--)
+            relax();
+    }
+    pthread_mutex_lock(mutex);
+}

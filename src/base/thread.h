@@ -12,6 +12,10 @@ plait_status thread_start(pthread_t *thread, const char *name, void *(*run)(void
                           struct error *error);
 unsigned usable_cpu_count(void);
 
+/* For a mutex that many threads hold for a microsecond each: it spins a little first, since being
+ * woken takes many times as long. */
+void lock_eagerly(pthread_mutex_t *mutex);
+
 /* Sleeps while `*word` is `expected`, until woken or the deadline. It may return early. */
 void futex_wait(atomic_uint *word, unsigned expected, uint64_t deadline_ns);
 void futex_wake_all(atomic_uint *word);

@@ -137,8 +137,7 @@ static void start_copy(struct receive *receive)
         return;
     }
     ref_take(&receive->handle.references);
-    struct loop *worker =
-        &agent->loops[1 + (stream->key + receive->number) % (agent->loop_count - 1)];
+    struct loop *worker = &agent->loops[1 + stream->key % (agent->loop_count - 1)];
     loop_add(worker, &receive->copier, run_copier, -1, NULL);
 }
 
