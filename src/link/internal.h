@@ -57,6 +57,8 @@ void scheduler_return(struct link *link, struct channel *channel, struct chunk *
 /* rails.c */
 /* Opens and closes channels to suit the rails and the backlog. */
 void rails_plan(struct link *link, uint64_t now_ns);
+/* An express channel that works would otherwise keep transfers waiting that it may not carry. */
+void rails_give_up_on_bulk(struct link *link, uint64_t now_ns);
 /* Forgets earlier failures, so that a new transfer gets fresh attempts. */
 void rails_start_over(struct link *link, uint64_t now_ns);
 bool rails_any_open(const struct link *link);

@@ -103,6 +103,7 @@ void link_tick(struct link *link, uint64_t now_ns)
     liveness_tick(link, now_ns);
     fences_tick(link);
     rails_plan(link, now_ns);
+    rails_give_up_on_bulk(link, now_ns);
     scheduler_wake(link, now_ns);
     link->ticked_ns = now_ns;
     link->tick_due_ns = next_tick_ns(link, now_ns);

@@ -155,6 +155,7 @@ struct link {
 
     uint64_t proof_ns; /* the peer ran at some time after this */
     uint64_t heard_ns, busy_since_ns, busy_until_ns, cut_off_since_ns, express_seen_ns;
+    uint64_t bulk_refused_since_ns; /* or 0 */
     uint64_t next_deadline_ns, ticked_ns;
     uint64_t tick_due_ns; /* when to call link_tick() */
 

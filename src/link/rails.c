@@ -309,8 +309,12 @@ void rails_plan(struct link *link, uint64_t now_ns)
     close_surplus(link, &census, now_ns);
     report_dead_rails(link);
     /* A peer that takes no more connections is still served, on the one it has. */
-    link->express_carries_bulk =
-        !link->config.express_never_bulk && !census.open_bulk && census.primaries_refused;
+    bool bulk_refused = !census.open_bulk && census.primaries_refused;
+    link->express_carries_bulk = bulk_refused && !link->config.express_never_bulk;
+    if (!bulk_refused || !link->config.express_never_bulk || !link->unsent_bulk)
+        link->bulk_refused_since_ns = 0;
+    else if (!link->bulk_refused_since_ns)
+        link->bulk_refused_since_ns = now_ns;
     /* A fence that no transfer waits for can wait for the next one. */
     bool must_fence = link->fence_count && link->transfer_count;
     if (!link->warming && list_empty(&link->transfers) && !must_fence)
@@ -318,4 +322,14 @@ void rails_plan(struct link *link, uint64_t now_ns)
     if (!link->express)
         open_express(link, &census, now_ns);
     open_bulk(link, &census, now_ns);
+}
+
+void rails_give_up_on_bulk(struct link *link, uint64_t now_ns)
+{
+    if (!link->bulk_refused_since_ns ||
+        elapsed_ns(now_ns, link->bulk_refused_since_ns) < link->config.connect_timeout_ns)
+        return;
+    struct error error = most_telling(link)->error;
+    link->bulk_refused_since_ns = 0;
+    link_abort(link, &error, now_ns);
 }

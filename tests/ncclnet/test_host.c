@@ -131,6 +131,18 @@ static void a_connect_that_fails_or_stalls_ends_the_transfer_with_the_cause(void
     }
 }
 
+static void a_plugin_that_stops_connecting_keeps_no_transfer_waiting(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = MIB, .settings = PLUGGED("v7", "connect_timeout=400ms",
+                                                                   "idle_timeout=10ms"));
+    pair_move(pair, WRITE);
+    assert_eventually(!strict->comms && !strict->listeners);
+    inflict(CONNECT_FAILS);
+    assert_error(finish(pair_start(pair, WRITE, NULL)), PLAIT_ERR_UNREACHABLE, "refused");
+    strict->fault = NO_FAULT;
+    pair_move(pair, WRITE);
+}
+
 static void accepts_that_block_run_side_by_side_and_hold_nothing_up(void **state)
 {
     struct pair *pair = OPEN_PAIR(.size = SIZE, .settings = PLUGGED("v6", "channels=4", "workers=1",
@@ -283,6 +295,7 @@ int main(int argc, char **argv)
         TEST(variables_that_hang_tcpx_are_refused_before_it_starts),
         TEST(a_peer_needs_the_plugin_only_if_the_initiator_has_it),
         TEST(a_connect_that_fails_or_stalls_ends_the_transfer_with_the_cause),
+        TEST(a_plugin_that_stops_connecting_keeps_no_transfer_waiting),
         TEST(accepts_that_block_run_side_by_side_and_hold_nothing_up),
         TEST(a_plugin_that_delivers_nothing_ends_the_transfer_with_the_cause),
         TEST(an_error_or_a_wrong_size_costs_a_channel_and_no_byte),

@@ -37,9 +37,9 @@ def report_of(bench):
 
 @pytest.mark.parametrize("op", ["write", "read"])
 def test_a_transfer_over_a_plugin_outlives_a_cut_rail(rails, plait_bin, build_dir, op):
-    rails.up("200mbit", "200mbit")
+    rails.up("1500mbit", "1500mbit")
     env = {**os.environ, "STRICT_DEVICES": "eth1,eth2"}
-    flags = ["--op", op, "--size", "12M", "--seconds", "1"]
+    flags = ["--op", op, "--size", "12M", "--seconds", "0.5"]
     bench = start_bench(rails, plait_bin, plugin_flags(build_dir, "v8"), env, *flags)
     deadline = time.monotonic() + 60
     while rails.counted_bytes("a", 2, "tx" if op == "write" else "rx") < 1 << 20:

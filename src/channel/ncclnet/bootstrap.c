@@ -187,7 +187,7 @@ static void close_half(const struct plugin *plugin, struct half *half, bool unfi
         plugin_deregister(plugin, half->comm, half->twin_registration);
     if (half->ring_registered)
         plugin_deregister(plugin, half->comm, half->ring_registration);
-    if (half->comm)
+    if (half->comm && close_comm)
         close_comm(plugin, half->comm);
     if (half->ring_pinned)
         cuda.unpin(half->ring);
@@ -203,8 +203,11 @@ plait_status sender_close(struct carrier *carrier, struct error *error)
     (void)error;
     struct sender *sender = &carrier->sender;
     loans_deregister(carrier);
+    /* Fast Socket's connect returns early, and a thread uses the comm until the peer has accepted.
+     */
+    bool in_use = !carrier->receiver.peer_connected && !strcmp(carrier->plugin->name, "FastSocket");
     close_half(carrier->plugin, &sender->half, sender->finished < sender->posted,
-               plugin_close_sender);
+               in_use ? NULL : plugin_close_sender);
     loans_end(carrier);
     return PLAIT_OK;
 }

@@ -13,8 +13,10 @@ plait_status carrier_expect(struct carrier *carrier, uint32_t bytes, struct erro
         return fail(error, PLAIT_ERR_PROTOCOL, "data was announced too early, or too much at once");
     if (carrier_check_gpu(carrier, error))
         return error->status;
-    receiver->sizes[receiver->expected++ % MAX_EXPECTED] = bytes;
     carrier->progressed_ns = clock_now_ns();
+    if (receiver->taken == receiver->expected)
+        carrier->polled_ns = carrier->progressed_ns;
+    receiver->sizes[receiver->expected++ % MAX_EXPECTED] = bytes;
     actor_wake(&carrier->actor);
     return PLAIT_OK;
 }

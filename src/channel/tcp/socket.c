@@ -51,17 +51,6 @@ static int open_socket(const struct address *address)
     return fd;
 }
 
-static bool shares_subnet(const struct host *host, const struct interface *nic)
-{
-    for (unsigned i = 0; i < host->interface_count; i++) {
-        const struct interface *other = &host->interfaces[i];
-        if (strcmp(other->name, nic->name) != 0 &&
-            address_same_subnet(&nic->address, &other->address, nic->prefix_bits))
-            return true;
-    }
-    return false;
-}
-
 /* The first socket may share its port only now that it is bound, so a port in use was still an
  * error. A NIC that gets no socket works unverified. */
 static void listen_on_devices(struct tcp_port *port, const struct host *host)
@@ -69,7 +58,7 @@ static void listen_on_devices(struct tcp_port *port, const struct host *host)
     bool done[MAX_NICS] = {0};
     for (unsigned i = 0; i < host->interface_count; i++) {
         const struct interface *at = &host->interfaces[i];
-        if (at->nic < 0 || done[at->nic] || !shares_subnet(host, at))
+        if (at->nic < 0 || done[at->nic] || !host_shares_subnet(host, at))
             continue;
         done[at->nic] = true;
         int fd = open_socket(&port->address);
@@ -134,7 +123,7 @@ bool tcp_answers_through_own_nic(int fd, const struct host *host)
     char device[IF_NAMESIZE] = "";
     socklen_t size = sizeof device;
     getsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, device, &size);
-    return *device ? strcmp(device, nic->name) == 0 : !shares_subnet(host, nic);
+    return *device ? strcmp(device, nic->name) == 0 : !host_shares_subnet(host, nic);
 }
 
 plait_status tcp_connect(const struct route *route, int *fd, bool *bound, struct error *error)
