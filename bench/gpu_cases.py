@@ -3,46 +3,40 @@
 from __future__ import annotations
 
 import json
-import re
-import shutil
-import socket
-import time
 from argparse import Namespace
 from statistics import median
 
-from harness import OPS, ROOT, Network, output_of, rails, report, report_rate, running
+from compare_peers import UnavailableError, ucx_perftest
+from compare_testbed import RAIL_GBIT, on_four_rails, on_loopback
+from harness import OPS, ROOT, Network, output_of, rails, report, report_rate
+from load_cases import (
+    measure_cpu,
+    measure_eight_senders,
+    measure_many_in_flight,
+    small_host_transfer,
+)
 
-RAIL = "25gbit"
+RAIL = f"{RAIL_GBIT}gbit"
 LARGE = "--mem cuda --size 1G --seconds 1"
 ROUNDS = 3
+BARE_CHUNKS = ("256KiB", "512KiB")
 SCATTERED = {
     "shuffled 4 KiB pieces": "--piece 4K",
     "256 B pieces at a 512 B stride": "--piece 256 --stride 512",
 }
-TUNED_UCX = {
-    "UCX_TLS": "tcp,cuda_copy",
-    "UCX_NET_DEVICES": "lo",
-    "UCX_TCP_TX_SEG_SIZE": "1m",
-    "UCX_TCP_RX_SEG_SIZE": "1m",
-}
-
-
-def bare_pipeline(program: str, network: Network) -> float:
-    """The best rate that it reports for contiguous GPU memory."""
-    lines = [line for line in output_of([program, network.name]).splitlines() if "engine" in line]
-    return max(float(rate) for line in lines for rate in re.findall(r" \d+:([\d.]+)", line))
 
 
 def four_rails(options: Namespace) -> None:
-    with rails(options.build, *[RAIL] * 4) as network:
-        rates: dict[str, list[float]] = {name: [] for name in (*OPS, "bare")}
+    with on_four_rails(options.build, "cuda") as bed:
+        network = bed.network
+        rates: dict[str, list[float]] = {name: [] for name in (*OPS, *BARE_CHUNKS)}
         for _ in range(ROUNDS):
-            if options.bare:
-                rates["bare"].append(bare_pipeline(options.bare, network))
+            for chunk in BARE_CHUNKS:
+                rates[chunk].append(bed.bare_pipeline(8, chunk)["gbytes_per_s"])
             for op in OPS:
                 rates[op].append(network.rate(f"{LARGE} --op {op}"))
-        bare = median(rates["bare"]) if options.bare else 12.5
-        baseline = f"the bare pipeline ({bare} GB/s)" if options.bare else "the wire"
+        bare = max(median(rates[chunk]) for chunk in BARE_CHUNKS)
+        baseline = f"the bare pipeline ({bare:.3g} GB/s)"
         for op in OPS:
             contiguous = median(rates[op])
             case = f"Four {RAIL} rails, {op.upper()}"
@@ -66,31 +60,37 @@ def scaling(options: Namespace) -> None:
     report(f"1 / 2 / 4 rails of {RAIL}", f"{measured} GB/s", f"{rates[4] / rates[1]:.2f} times one")
 
 
-def tuned_ucx(test: str) -> float:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    with running(["ucx_perftest", "-p", port], TUNED_UCX):
-        time.sleep(1)
-        flags = f"-t {test} -m cuda -s {64 << 20} -n 30 -w 3 -f -v".split()
-        lines = output_of(["ucx_perftest", "127.0.0.1", "-p", port, *flags], TUNED_UCX).splitlines()
-    figures = [line for line in lines if re.fullmatch(r"[\d.,\s]+", line)][-1].split(",")
-    overall_mib_per_s = float(figures[5])
-    return overall_mib_per_s * 2**20 / 1e9
-
-
 def loopback(options: Namespace) -> None:
-    network = Network(options.build)
-    for op, test in (("write", "ucp_put_bw"), ("read", "ucp_get")):
-        rate = network.rate(f"--mem cuda --size 64M --op {op}")
-        beside = "ucx_perftest is not installed"
-        if shutil.which("ucx_perftest"):
-            ucx = tuned_ucx(test)
-            beside = f"{rate / ucx:.1f} times tuned UCX ({ucx:.3g} GB/s)"
-        report(f"Loopback, {op.upper()}, 64 MiB", f"{rate:.3g} GB/s", beside)
-    for case in network.bench("--mem cuda --seconds 0.5")["cases"]:
+    with on_loopback(options.build, "cuda", 64 << 20) as bed:
+        for op, test in (("write", "ucp_put_bw"), ("read", "ucp_get")):
+            rate = bed.bench(f"--op {op}")["gbytes_per_s"]
+            try:
+                ucx = ucx_perftest(bed, test, "1m")
+                beside = f"{rate / ucx:.1f} times tuned UCX ({ucx:.3g} GB/s)"
+            except UnavailableError as reason:
+                beside = str(reason)
+            report(f"Loopback, {op.upper()}, 64 MiB", f"{rate:.3g} GB/s", beside)
+
+
+def one_at_a_time(options: Namespace) -> None:
+    for case in Network(options.build).bench("--mem cuda --seconds 0.5")["cases"]:
         name = f"Loopback, one WRITE of {case['size']:,} bytes at a time"
         latencies = f"p50 {case['p50_us']:,.0f} µs, p99 {case['p99_us']:,.0f} µs"
         report(name, f"{case['gbytes_per_s']:.3g} GB/s", latencies)
+
+
+def many_in_flight(options: Namespace) -> None:
+    measure_many_in_flight(options, "cuda")
+
+
+def cpu(options: Namespace) -> None:
+    with on_four_rails(options.build, "cuda") as bed:
+        measure_cpu(bed)
+
+
+def eight_senders(options: Namespace) -> None:
+    with on_four_rails(options.build, "cuda") as bed:
+        measure_eight_senders(bed)
 
 
 def busy_gpu(options: Namespace) -> None:
@@ -112,4 +112,14 @@ def busy_gpu(options: Namespace) -> None:
     report("Staging for one GPU", f"{memory['host_mib']} MiB host, {memory['gpu_mib']} MiB GPU")
 
 
-CASES = [four_rails, scaling, loopback, busy_gpu]
+CASES = [
+    four_rails,
+    scaling,
+    loopback,
+    one_at_a_time,
+    small_host_transfer,
+    many_in_flight,
+    cpu,
+    eight_senders,
+    busy_gpu,
+]
