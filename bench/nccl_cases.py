@@ -45,7 +45,7 @@ def loopback(options: Namespace) -> None:
     from nccl_work import measure
 
     bulk = {(name, size): 7 if size < GIB else 3 for name in OPERATIONS for size in (64 * MIB, GIB)}
-    ours, theirs = (measure(bulk | {TINY: 50}, env) for env in (plait(options.build), SOCKET))
+    ours, theirs = (measure(bulk | {TINY: 7}, env) for env in (plait(options.build), SOCKET))
     for case in bulk:
         name, rate, other = case[0], case[1] / ours[case] / 1e9, case[1] / theirs[case] / 1e9
         beside = f"{rate / other:.2f} times Socket ({other:.3g} GB/s)"

@@ -11,6 +11,8 @@ from nccl_ranks import Rank, run_ranks
 
 Case = tuple[str, int]  # "send" or "all-reduce", and bytes
 Span = tuple[float, float]
+# One tiny all-reduce takes one or two of the GPU's time slices, by which rank happens to start.
+TINY_REPEATS = 20
 
 
 def time_rounds(
@@ -23,21 +25,24 @@ def time_rounds(
     operation, size = case
     pattern = torch.arange(size // 4, dtype=torch.int32, device=rank.device)
     data = torch.empty_like(pattern)
+    repeats = TINY_REPEATS if operation == "all-reduce" and size <= 8 else 1
     spans = []
     for turn in range(rounds):
         torch.add(pattern, 2 * turn + rank.number, out=data)
         start = rank.meet()
         if operation == "all-reduce":
-            dist.all_reduce(data)
+            for _ in range(repeats):
+                dist.all_reduce(data)
         elif rank.number == 0:
             dist.send(data, 1)
         else:
             dist.recv(data, 0)
         if fault and turn == 0:
             fault()
-        spans.append((start, rank.finish()))
+        spans.append((start, start + (rank.finish() - start) / repeats))
         rank.meet()  # checking would take the GPU from the other rank
-        expected = 2 * pattern + (4 * turn + 1) if operation == "all-reduce" else pattern + 2 * turn
+        summed = operation == "all-reduce"
+        expected = (2 * pattern + (4 * turn + 1)) << (repeats - 1) if summed else pattern + 2 * turn
         if not torch.equal(data, expected):
             raise RuntimeError(f"wrong values after {operation} of {size} bytes, round {turn}")
     return spans
