@@ -162,11 +162,6 @@ static void end(struct conversation *conversation)
 {
     struct nixl_desk *desk = conversation->desk;
     conversation->error = conversation->stream->error;
-    if (conversation->dialled && conversation->stream->hung_up && conversation->stream->bytes_out &&
-        !conversation->stream->bytes_in)
-        fail(&conversation->error, conversation->error.status,
-             "%s; a Plait agent there needs `listen`, and with a secret PLAIT_OPEN=true",
-             conversation->error.text);
     bool ordinary = conversation->dialled || conversation->error.status == PLAIT_ERR_UNREACHABLE ||
                     conversation->error.status == PLAIT_ERR_STALE;
     log_line(desk->config->logger, ordinary ? PLAIT_LOG_DEBUG : PLAIT_LOG_WARN,
@@ -195,6 +190,15 @@ static void make_room(struct nixl_desk *desk)
     }
 }
 
+/* The protocol has no refusal, so a Plait listener that will not speak it just hangs up. */
+static void explain_refusal(struct tcp_stream *stream)
+{
+    if (stream->error.status == PLAIT_ERR_UNREACHABLE && stream->bytes_out && !stream->bytes_in)
+        fail(&stream->error, PLAIT_ERR_UNREACHABLE,
+             "%s; a Plait agent there needs `listen`, and with a secret PLAIT_OPEN=true",
+             stream->error.text);
+}
+
 static void run_conversation(struct actor *actor)
 {
     struct conversation *conversation = container_of(actor, struct conversation, actor);
@@ -220,6 +224,8 @@ static void run_conversation(struct actor *actor)
         bool late = result != IO_FAILED && now_ns >= deadline_ns;
         if (late)
             fail(error, PLAIT_ERR_UNREACHABLE, "no answer in time");
+        else if (result == IO_FAILED)
+            explain_refusal(conversation->stream);
         if (late || result == IO_FAILED)
             end(conversation);
         else if (result == IO_DONE)

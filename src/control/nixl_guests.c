@@ -70,10 +70,11 @@ plait_status guests_add(struct guests *guests, void *bytes, size_t size, struct 
         free(guest);
         return status;
     }
-    guests_remove(guests, guests_find(guests, guest->name));
     shrink(guests, MAX_GUESTS - 1, MAX_GUEST_BYTES - size);
+    struct guest *replaced = guests_find(guests, guest->name);
     list_append(&guests->all, &guest->member);
     guests->count++;
     guests->bytes += size;
+    guests_remove(guests, replaced);
     return PLAIT_OK;
 }

@@ -127,7 +127,7 @@ static void agents_publish_and_watch_again_after_etcd_lost_its_data(void **state
     etcd_server_start(&etcd);
     assert_reaches(connect_by_address(a, "name://b"), b);
     assert_reaches(peer, b);
-    drop(b);
+    published(AGENT("b", PLAIN));
     assert_eventually(is_invalidated(peer));
 }
 

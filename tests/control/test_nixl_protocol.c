@@ -2,6 +2,8 @@
 #include "peers.h"
 #include "support/sockets.h"
 
+#include <pthread.h>
+#include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 
@@ -85,6 +87,7 @@ static void a_client_that_publishes_is_found_until_it_withdraws(void **state)
     assert_error(try_connect(b, "name://a"), PLAIT_ERR_UNREACHABLE, NULL);
     assert_reaches(out_of_band, a);
 
+    assert_ok(plait_agent_publish(a, nixl_address(b), patience_ms()));
     REGISTER(a, allocate(PLAIT_MEMORY_HOST, 64), .name = "new");
     assert_ok(plait_agent_publish(a, nixl_address(b), patience_ms()));
     assert_true(has_region(peer, "new"));
@@ -106,6 +109,45 @@ static void a_listener_that_leaves_tells_its_clients_and_is_followed_when_back(v
     b = START_AGENT(.name = "b", .listen = address);
     assert_ok(plait_peer_refresh(peer, patience_ms()));
     assert_reaches(peer, b);
+}
+
+struct fetchers {
+    plait_agent *agent;
+    const char *address;
+    int64_t timeout_ms;
+    atomic_int finished, failures;
+};
+
+static void *fetch_repeatedly(void *argument)
+{
+    struct fetchers *fetchers = argument;
+    for (int round = 0; round < 20; round++) {
+        plait_peer *peer = NULL;
+        if (plait_connect(fetchers->agent, fetchers->address, fetchers->timeout_ms, &peer))
+            fetchers->failures++;
+        plait_peer_close(peer);
+    }
+    fetchers->finished++;
+    return NULL;
+}
+
+static void threads_fetch_and_close_while_the_listener_changes_and_withdraws(void **state)
+{
+    plait_agent *b = LISTENER("b", QUIET);
+    struct fetchers fetchers = {START_AGENT(.settings = SETTINGS(QUIET)), nixl_address(b),
+                                patience_ms(), 0, 0};
+    struct buffer buffer = allocate(PLAIT_MEMORY_HOST, 64);
+    pthread_t threads[8];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, fetch_repeatedly, &fetchers), 0);
+    while (fetchers.finished < (int)COUNT_OF(threads)) {
+        drop(REGISTER(b, buffer, .name = "brief"));
+        fetchers.failures += plait_agent_withdraw(b, patience_ms()) != PLAIT_OK;
+        usleep(1000);
+    }
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    assert_int_equal(fetchers.failures, 0);
 }
 
 static void a_secret_or_no_listener_keeps_the_protocol_out(void **state)
@@ -179,11 +221,8 @@ static void past_the_limit_the_longest_quiet_client_gives_way(void **state)
     ask(active);
     ask(quiet);
     ask(active);
-    for (int count = 2; count <= 4096; count++) {
-        int *fd = call(b);
-        ask(*fd);
-        drop_newer_than(fd);
-    }
+    for (int count = 2; count <= 4096; count++)
+        say(*call(b), "SEND", "", 0, 0);
     assert_dropped(quiet);
     ask(active);
 }
@@ -220,6 +259,7 @@ int main(int argc, char **argv)
         TEST(a_fetch_gives_the_client_the_listener_and_not_the_reverse),
         TEST(a_client_that_publishes_is_found_until_it_withdraws),
         TEST(a_listener_that_leaves_tells_its_clients_and_is_followed_when_back),
+        TEST(threads_fetch_and_close_while_the_listener_changes_and_withdraws),
         TEST(a_secret_or_no_listener_keeps_the_protocol_out),
         TEST(a_server_cannot_ask_a_client_for_what_it_did_not_publish),
         TEST(bad_frames_cost_only_their_own_connection),

@@ -38,5 +38,5 @@ if(TARGET plait_etcd)
     target_include_directories(fuzz_discovery PRIVATE
         ${PROJECT_SOURCE_DIR}/modules ${JANSSON_INCLUDE_DIR})
     target_link_libraries(fuzz_discovery PRIVATE ${JANSSON_LIBRARY})
+    target_compile_definitions(fuzz_discovery PRIVATE HAS_ETCD_MODULE)
 endif()
-target_compile_definitions(fuzz_discovery PRIVATE HAS_ETCD_MODULE=$<TARGET_EXISTS:plait_etcd>)

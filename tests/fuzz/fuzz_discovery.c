@@ -3,7 +3,7 @@
 #include "control/discovery.h"
 #include "control/nixl_blob.h"
 #include "fuzz/harness.h"
-#if HAS_ETCD_MODULE
+#ifdef HAS_ETCD_MODULE
 #include "etcd/messages.h"
 #endif
 
@@ -113,7 +113,7 @@ static void read_entry(const struct discovery *discovery)
 
 static void read_message(void)
 {
-#if HAS_ETCD_MODULE
+#ifdef HAS_ETCD_MODULE
     json_t *reply = NULL;
     struct error error;
     struct etcd_entry entry;
