@@ -6,6 +6,9 @@ void find_ucx(void)
 {
     setenv("PLAIT_UCX_LIBRARY", UCX_LIBRARY, false);
     setenv("UCX_NET_DEVICES", "lo", true);
+#ifdef __SANITIZE_THREAD__
+    setenv("UCX_MEM_EVENTS", "n", true); /* both would patch mmap() */
+#endif
     /* This also opens the descriptors that UCX keeps for good, before any test counts them. */
     const char *settings[] = {"backends=ucx", "bind=127.0.0.1:0", NULL};
     plait_agent_options options = PLAIT_INIT(plait_agent_options, .settings = settings);
