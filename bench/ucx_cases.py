@@ -8,11 +8,12 @@ from __future__ import annotations
 import sys
 import sysconfig
 from argparse import Namespace
-from contextlib import ExitStack
+from collections import defaultdict
+from math import prod
 from pathlib import Path
 from statistics import median
 
-from harness import OPS, first_line, report, running
+from harness import OPS, first_line, last_words, report, running
 
 PROGRAM = Path(__file__).resolve().with_name("ucx_transfers.py")
 LIBRARIES = ("plait", "nixl", "nixl-thread")
@@ -39,24 +40,18 @@ def compare(options: Namespace, transports: str, ucx_settings: dict[str, str]) -
         "PLAIT_UCX_LIBRARY": nixls_ucx(),
         "PYTHONPATH": str(options.build / "python"),
     }
-    with ExitStack() as stack:
-        sides = {
-            library: stack.enter_context(running([sys.executable, PROGRAM, library], env))
-            for library in LIBRARIES
-        }
-        for side in sides.values():
-            first_line(side)
-        for op in OPS:
-            for shape, (piece, count) in SHAPES.items():
-                times: dict[str, list[float]] = {library: [] for library in LIBRARIES}
-                for _ in range(ROUNDS):
-                    for library, side in sides.items():
-                        print(op, piece, count, file=side.stdin, flush=True)
-                        times[library].append(float(first_line(side)))
-                ours, polled, threaded = (median(times[library]) for library in LIBRARIES)
-                show(
-                    f"{op.upper()} of {shape}, {transports}", piece * count, ours, polled, threaded
-                )
+    cases = [(op, shape) for op in OPS for shape in SHAPES]
+    times: dict[tuple[str, str, str], list[float]] = defaultdict(list)
+    # One library at a time, since NIXL's target keeps a core busy even when it is idle.
+    for library in LIBRARIES * ROUNDS:
+        with running([sys.executable, PROGRAM, library], env) as side:
+            for op, shape in cases:
+                print(op, *SHAPES[shape], file=side.stdin, flush=True)
+                times[library, op, shape].append(float(first_line(side)))
+            last_words(side)
+    for op, shape in cases:
+        medians = (median(times[library, op, shape]) for library in LIBRARIES)
+        show(f"{op.upper()} of {shape}, {transports}", prod(SHAPES[shape]), *medians)
 
 
 def show(case: str, size: int, ours: float, polled: float, threaded: float) -> None:

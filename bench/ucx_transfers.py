@@ -3,7 +3,7 @@
     ucx_transfers.py LIBRARY serve      prints its metadata, then a checksum for each line it reads
     ucx_transfers.py LIBRARY            starts such a server, then answers each "OP PIECE COUNT"
 
-LIBRARY is plait, nixl (which the application polls) or nixl-thread (with its progress thread).
+LIBRARY is plait, nixl (both sides poll) or nixl-thread (the target has NIXL's progress thread).
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import time
 import zlib
 from collections.abc import Callable
 from statistics import median
+from typing import TypeAlias
 
 import numpy as np
 from harness import first_line, running
@@ -25,8 +26,8 @@ POOL_BYTES = 64 << 20
 SECONDS = 0.3
 FEWEST_TRANSFERS = 3
 
-Bytes = NDArray[np.uint8]
-Indices = NDArray[np.int64]
+Bytes: TypeAlias = NDArray[np.uint8]
+Indices: TypeAlias = NDArray[np.int64]
 
 
 class Plait:
@@ -88,7 +89,11 @@ class Nixl:
 
 
 def open_side(library: str, name: str, pool: Bytes) -> Plait | Nixl:
-    return Plait(name, pool) if library == "plait" else Nixl(name, pool, library == "nixl-thread")
+    return (
+        Plait(name, pool)
+        if library == "plait"
+        else Nixl(name, pool, (library, name) == ("nixl-thread", "target"))
+    )
 
 
 def first_contents() -> Bytes:
@@ -99,10 +104,10 @@ def serve(library: str) -> None:
     pool = first_contents()
     side = open_side(library, "target", pool)
     print(json.dumps([side.metadata().hex(), pool.ctypes.data]), flush=True)
-    # It sleeps between measurements, or one that polls would slow the other libraries' turns.
-    while sys.stdin.readline():
+    while True:
         side.serve()
-        sys.stdin.readline()
+        if not sys.stdin.readline():
+            return
         print(zlib.crc32(pool.data), flush=True)
 
 
@@ -122,14 +127,12 @@ def measure(library: str) -> None:
     with running([sys.executable, __file__, library, "serve"], {}) as server:
         metadata, address = json.loads(first_line(server))
         side.connect(bytes.fromhex(metadata), address)
-        print("ready", flush=True)
         for turn, line in enumerate(sys.stdin):
             op, piece, count = line.split()[0], *map(int, line.split()[1:])
             random = np.random.default_rng(turn)
             here, there = (random.permutation(POOL_BYTES // piece)[:count] for _ in range(2))
             pool += np.uint8(2 * turn + 1)
             transfer = side.prepare(op, piece, here, there)
-            print(file=server.stdin, flush=True)
             seconds = median_seconds(transfer)
             print(file=server.stdin, flush=True)
             ours, model = pool.reshape(-1, piece), theirs.reshape(-1, piece)

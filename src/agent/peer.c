@@ -33,7 +33,7 @@ static const char *obstacle(const plait_peer *peer, const struct posting *postin
         return "it is not in the setting `backends`";
     if (backend == BACKEND_UCX ? !peer->ways.ucx : !peer->ways.link)
         return "the peer does not offer it";
-    if (backend != BACKEND_UCX || !posting->local)
+    if (backend != BACKEND_UCX || !posting->remote)
         return NULL;
     if (posting->local->lacks_ucx)
         return "a local region was registered without the option `ucx`";

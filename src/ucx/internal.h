@@ -35,6 +35,7 @@ struct ucx_worker {
     atomic_bool asleep;
     atomic_uint contenders; /* for the lock, which the thread would otherwise win every time */
     atomic_bool has_gpu;
+    _Atomic uint64_t crowded_until_ns;
 
     pthread_mutex_t arrivals_lock; /* innermost; never held across a call of UCX */
     struct list arrivals;
@@ -79,7 +80,7 @@ struct ucx_endpoint {
 };
 
 /* thread.c */
-void *worker_thread(void *worker);
+void *worker_thread(void *argument);                             /* the worker */
 void worker_tell(struct ucx_worker *worker, enum ucx_news news); /* no lock */
 void worker_lock(struct ucx_worker *worker);
 void worker_unlock(struct ucx_worker *worker);

@@ -7,9 +7,12 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 
-/* An answer or the next request usually comes sooner than a sleeping thread can be woken. The
- * spin does not yield, since on a busy host that costs a whole time slice. */
-#define SPIN_NS (50 * MICROSECOND)
+/* An answer or the next request usually comes sooner than a sleeping thread can be woken. */
+#define SPIN_NS (100 * MICROSECOND)
+/* A spin yields, since the peer may need this very core. Where that gives away a whole time slice
+ * the host is crowded, and sleeping is quicker: the kernel favours a thread that wakes. */
+#define LONG_YIELD_NS MILLISECOND
+#define CROWDED_NS (100 * MILLISECOND)
 #define REVIEW_NS (25 * MILLISECOND)
 /* At the end: for the flush that follows a peer's notification, and for our own last flushes. */
 #define FAREWELL_NS (100 * MILLISECOND)
@@ -80,11 +83,20 @@ static bool take_turn(struct ucx_worker *worker)
     return issue_and_advance(worker, TURN_REQUESTS) || worked;
 }
 
-static void let_others_in(struct ucx_worker *worker)
+static void yield(struct ucx_worker *worker)
+{
+    uint64_t before_ns = clock_now_ns();
+    sched_yield();
+    uint64_t after_ns = clock_now_ns();
+    if (after_ns - before_ns > LONG_YIELD_NS)
+        worker->crowded_until_ns = after_ns + CROWDED_NS;
+}
+
+static void let_others_in(struct ucx_worker *worker, bool idle)
 {
     pthread_mutex_unlock(&worker->lock);
-    while (worker->contenders)
-        sched_yield();
+    for (; idle || worker->contenders; idle = false)
+        yield(worker);
     pthread_mutex_lock(&worker->lock);
 }
 
@@ -93,7 +105,7 @@ static void sleep_until_needed(struct ucx_worker *worker, uint64_t idle_ns)
     /* UCX will not be armed while it waits for room in a peer's shared memory, however long. */
     bool armed = ucx.arm(worker->handle) == UCX_OK;
     if (!armed && idle_ns < MILLISECOND) {
-        let_others_in(worker);
+        let_others_in(worker, false);
         return;
     }
     /* The alarm outlasts the jobs, so that a caller who sends the next need not wake us to set it.
@@ -124,8 +136,8 @@ static void work_or_rest(struct ucx_worker *worker, uint64_t *worked_ns)
     if (worked)
         *worked_ns = clock_now_ns();
     uint64_t idle_ns = elapsed_ns(worker->now_ns, *worked_ns);
-    if (idle_ns < SPIN_NS)
-        let_others_in(worker);
+    if (worked || (idle_ns < SPIN_NS && worker->now_ns > worker->crowded_until_ns))
+        let_others_in(worker, !worked);
     else
         sleep_until_needed(worker, idle_ns);
 }
@@ -156,10 +168,14 @@ void *worker_thread(void *argument)
 }
 
 /* With GPU memory about, any turn may call CUDA, which is not for an application's thread. */
+static bool suits_a_caller(const struct ucx_worker *worker, const struct ucx_job *job)
+{
+    return job->bytes + job->notification.size <= SMALL_JOB_BYTES && !job->held && !worker->has_gpu;
+}
+
 static bool borrow(struct ucx_worker *worker, const struct ucx_job *job)
 {
-    if (job->bytes + job->notification.size > SMALL_JOB_BYTES || worker->has_gpu ||
-        pthread_mutex_trylock(&worker->lock))
+    if (pthread_mutex_trylock(&worker->lock))
         return false;
     bool usable = job->endpoint->connection && !worker->stopping;
     if (usable)
@@ -179,7 +195,7 @@ static void give_back(struct ucx_worker *worker, bool more_to_do)
 
 static bool submit_here(struct ucx_worker *worker, struct ucx_job *job)
 {
-    if (job->held || !borrow(worker, job))
+    if (!suits_a_caller(worker, job) || !borrow(worker, job))
         return false;
     /* It must neither overtake a job nor do the work of another. */
     struct ucx_endpoint *endpoint = job->endpoint;
@@ -225,13 +241,26 @@ void ucx_release_hold(struct ucx_job *job, const struct error *outcome)
     worker_tell(job->endpoint->worker, NEWS_TO_REVIEW);
 }
 
+/* False once the job has stopped or the time is up. */
+static bool spin_on(struct ucx_worker *worker, const struct ucx_job *job, uint64_t until_ns,
+                    bool idle)
+{
+    if (idle && !job->stopped && clock_now_ns() > worker->crowded_until_ns)
+        yield(worker);
+    return !job->stopped && clock_now_ns() < until_ns;
+}
+
 void ucx_help(struct ucx_job *job, uint64_t posted_ns, bool linger)
 {
     struct ucx_worker *worker = job->endpoint->worker;
-    if (clock_now_ns() > posted_ns + SPIN_NS || !borrow(worker, job))
+    uint64_t until_ns = posted_ns + SPIN_NS;
+    if (!suits_a_caller(worker, job) || clock_now_ns() > until_ns)
         return;
+    while (!borrow(worker, job))
+        if (!linger || !spin_on(worker, job, until_ns, true))
+            return;
     bool worked = take_turn(worker);
-    while (linger && !job->stopped && !worker->contenders && worker->now_ns < posted_ns + SPIN_NS)
+    while (linger && !worker->contenders && spin_on(worker, job, until_ns, !worked))
         worked = take_turn(worker);
     give_back(worker, !list_empty(&worker->busy) && worked);
 }

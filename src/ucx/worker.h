@@ -18,8 +18,8 @@ struct ucx_config {
     void *context;
 };
 
-/* Sets `*worker` even when it fails, unless memory ran out. */
-plait_status ucx_worker_start(const struct ucx_config *config, struct ucx_worker **worker,
+/* Sets `*started` even when it fails, unless memory ran out. */
+plait_status ucx_worker_start(const struct ucx_config *config, struct ucx_worker **started,
                               struct error *error);
 /* Ends every job, unmaps every region and closes UCX. No job, region or endpoint may be added
  * during or after it. Both are harmless on NULL. */

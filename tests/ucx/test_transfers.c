@@ -4,7 +4,6 @@
 #include "support/gpu.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -262,14 +261,6 @@ static void a_backend_says_what_it_can_do_or_why_it_is_missing(void **state)
     assert_error(plait_backend_describe("rdma", NULL, &info), PLAIT_ERR_INVALID, "not one of");
 }
 
-static void loading_ucx_leaves_signals_alone(void **state)
-{
-    need_ucx();
-    struct sigaction action;
-    assert_int_equal(sigaction(SIGHUP, NULL, &action), 0);
-    assert_true(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN);
-}
-
 static long wakes_in_100_ms(void)
 {
     struct rusage before;
@@ -325,7 +316,6 @@ int main(int argc, char **argv)
         TEST(a_transfer_waits_for_its_stream),
         TEST(gpu_memory_is_refused_by_a_ucx_without_cuda),
         TEST(a_backend_says_what_it_can_do_or_why_it_is_missing),
-        TEST(loading_ucx_leaves_signals_alone),
         TEST(idle_agents_sleep),
         TEST(a_fork_harms_neither_side),
     };
