@@ -136,6 +136,23 @@ def test_what_would_stop_an_agent_is_a_fault(plait, arguments, env, cause):
     assert any(each["severity"] == "fault" and cause in each["problem"] for each in findings)
 
 
+def test_tcpx_is_refused_until_the_variables_shown_are_exported(
+    plait, build_dir, simulated_gpu_env
+):
+    plugin = build_dir / "tests/ncclnet/libnccl-net-strict-tcpx.so"
+    plait.env.pop("NCCL_DYNAMIC_CHUNK_SIZE", None)
+    plait.env["LD_LIBRARY_PATH"] = simulated_gpu_env["LD_LIBRARY_PATH"]
+    refused = plait.run("doctor", "--json", "--plugin", plugin)
+    report = json.loads(refused.stdout)
+    assert (refused.returncode, report["plugin_devices"]) == (1, [])
+    assert "NCCL_DYNAMIC_CHUNK_SIZE" in advice(report)
+    accepted = plait.run("doctor", "--json", "--plugin", plugin, env=report["tcpx"])
+    report = json.loads(accepted.stdout)
+    assert accepted.returncode == 0, advice(report)
+    assert report["backends"][1]["detail"] == "GPUDirectTCPX_strict, ABI v7"
+    assert report["plugin_devices"][0]["unpacks"]
+
+
 def test_the_text_has_every_part_and_exports_that_a_shell_takes(plait):
     prefix = "/run/it's $here"
     run = plait.run("doctor", env={"NCCL_GPUDIRECTTCPX_UNIX_CLIENT_PREFIX": prefix})

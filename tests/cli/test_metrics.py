@@ -102,11 +102,16 @@ def test_promtool_accepts_the_page_whatever_peers_call_themselves(
     assert names == set(re.findall(r"^\| `(plait_\w+)`", manual, re.M))
 
 
-def test_a_server_counts_what_it_served_after_the_client_has_gone(plait, server):
+@pytest.mark.parametrize("plugin", [None, "libnccl-net-strict-v12.so"])
+def test_a_server_counts_what_it_served_after_the_client_has_gone(plait, build_dir, plugin):
     def served(direction):
         pattern = rf'^plait_rail_{direction}_bytes_total{{.*role="target",rail="lo"}} (\d+)'
         return sum(map(int, re.findall(pattern, page(server), re.M)))
 
+    if plugin:
+        plait.env["PLAIT_BACKENDS"] = "nccl-net"
+        plait.env["PLAIT_PLUGIN"] = str(build_dir / "tests/ncclnet" / plugin)
+    server = serve_metrics(plait)
     moved = plait.bench(server.address, "--op=read", "--size=1M", "--requests=8")["bytes"]
     assert served("sent") >= moved
     assert served("received") == 0
@@ -180,5 +185,7 @@ def test_top_shows_every_nic_at_work_and_one_that_is_cut(plait, rails):
     wait_for("b", *(rf"^eth{rail} +up +- +{rate} +0 +#+$" for rail in (1, 2)))
     wait_for("a", *(rf"^eth{rail} +up +{rate} +- +\d+ +[\d.]+ m?s .* to " for rail in (1, 2)))
     rails.cut(2)
-    wait_for("a", rf"^eth1 +up +{rate}", r"^eth2 +DOWN +- +- +[1-9]\d* *$", r"^[1-9]\d* channels lost")
+    wait_for(
+        "a", rf"^eth1 +up +{rate}", r"^eth2 +DOWN +- +- +[1-9]\d* *$", r"^[1-9]\d* channels lost"
+    )
     wait_for("b", r"^eth2 +\w+ +- +- .* [1-9]\d* +from ")
