@@ -35,6 +35,27 @@ static void random_lists_match_the_model(void **state)
     }
 }
 
+static void a_streams_long_messages_take_the_plugin(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = SIZE, .settings = PLUGGED("v11", "plugin_lend=true"));
+    uint8_t address[PLAIT_ADDRESS_SIZE];
+    plait_stream *from = NULL, *to = NULL;
+    plait_transfer *sent = NULL, *received = NULL;
+    fill(pair->a.buffer, 5);
+    assert_ok(plait_stream_listen(pair->b.agent, address, &to));
+    assert_ok(plait_stream_connect(pair->a.agent, address, &from));
+    assert_ok(plait_send(from, pair->a.buffer.address, SIZE, &sent));
+    assert_ok(plait_receive(to, pair->b.buffer.address, SIZE, &received));
+    assert_ok(finish(received));
+    assert_ok(finish(sent));
+    assert_filled(pair->b.buffer, 5);
+    assert_true(strict->host_bytes_sent >= (long)SIZE);
+    plait_transfer_release(sent);
+    plait_transfer_release(received);
+    plait_stream_close(from);
+    plait_stream_close(to);
+}
+
 static void the_window_fills_to_twelve_sends_and_an_idle_plugin_is_left_alone(void **state)
 {
     struct pair *pair = OPEN_PAIR(.size = 32 * MIB,
@@ -289,6 +310,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         TEST(every_abi_version_carries_reads_writes_and_notifications),
         TEST(random_lists_match_the_model),
+        TEST(a_streams_long_messages_take_the_plugin),
         TEST(the_window_fills_to_twelve_sends_and_an_idle_plugin_is_left_alone),
         TEST(channels_take_the_devices_in_turn_and_say_so),
         TEST(a_plugin_that_is_missing_or_does_not_start_is_named_with_the_cause),

@@ -7,3 +7,7 @@ set_target_properties(simgpu PROPERTIES
     OUTPUT_NAME cuda
     SOVERSION 1
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+# TSan cannot see the lock under which glibc frees a detached thread's dynamic TLS.
+if(PLAIT_SANITIZE)
+    target_compile_options(simgpu PRIVATE -ftls-model=initial-exec)
+endif()
