@@ -132,7 +132,7 @@ static void act(struct initiator *initiator, const struct action *action, struct
 
 uint64_t initiator_lock(struct initiator *initiator)
 {
-    pthread_mutex_lock(&initiator->lock);
+    lock_eagerly(&initiator->lock);
     wakes_hold();
     return clock_now_ns();
 }

@@ -5,6 +5,8 @@
 #include "link/link.h"
 
 #define TICK_NS (25 * MILLISECOND)
+/* About how long a sleeping thread may take to run. */
+#define WAKING_NS (200 * MICROSECOND)
 /* Ticking on for a while saves waking the timer for each of a series of transfers. */
 #define LINGER_NS (200 * MILLISECOND)
 
@@ -50,6 +52,8 @@ void chunk_abandon(struct link *link, struct chunk *chunk, uint64_t now_ns);
 struct chunk *scheduler_take(struct link *link, struct channel *channel, uint64_t now_ns);
 /* Wakes the hungry channels that would now get a chunk. */
 void scheduler_wake(struct link *link, uint64_t now_ns);
+/* The same for a poster, who pays only for the wakes that its own transfer needs. */
+void scheduler_wake_for(struct link *link, const struct transfer *transfer, uint64_t now_ns);
 /* A chunk no longer counts against its channel; `delivered` if the rail carried it. */
 void scheduler_return(struct link *link, struct channel *channel, struct chunk *chunk,
                       bool delivered, uint64_t now_ns);

@@ -99,7 +99,8 @@ struct channel {
     uint64_t last_number, bytes_in_flight;
     struct chunk *sending, *receiving; /* chunks that touch local memory through it */
     uint64_t started_ns, used_ns, owed_since_ns, contradicted_ns;
-    unsigned questions; /* unanswered pings and fences */
+    uint64_t expected_ns; /* since when it is about to ask for a chunk, or 0 */
+    unsigned questions;   /* unanswered pings and fences */
     bool hungry, retiring, ping_due, pinged;
     bool fence_due, fence_asked;
     unsigned fence_tries;
@@ -156,7 +157,7 @@ struct link {
     uint64_t proof_ns; /* the peer ran at some time after this */
     uint64_t heard_ns, busy_since_ns, busy_until_ns, cut_off_since_ns, express_seen_ns;
     uint64_t bulk_refused_since_ns; /* or 0 */
-    uint64_t next_deadline_ns, ticked_ns;
+    uint64_t next_deadline_ns, ticked_ns, planned_ns;
     uint64_t tick_due_ns; /* when to call link_tick() */
 
     struct list spent, ended, forgotten, flagged;

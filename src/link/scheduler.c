@@ -8,7 +8,8 @@
 
 enum {
     MAX_BULK_FRAMES = 32,
-    WAKES_AT_ONCE = 1,
+    MAX_WAKING = 8,
+    WAKES_AT_ONCE = 1, /* for a long transfer, which has the time for one to wake the next */
     UNMEASURED_CHUNKS = 2,
     MIN_SAMPLE_CHUNKS = 8
 };
@@ -35,6 +36,7 @@ struct rail_share {
 struct shares {
     struct rail_share rails[PLAIT_MAX_RAILS];
     uint32_t chunk_bytes;
+    bool is_whole; /* the chunk is all of its transfer */
     unsigned first_to_finish;
     const struct channel *in_turn;
 };
@@ -172,6 +174,7 @@ static void share_out(const struct link *link, struct candidate next, struct sha
                       uint64_t now_ns)
 {
     shares->chunk_bytes = next.chunk ? next.chunk->bytes : transfer_next_bytes(next.transfer);
+    shares->is_whole = shares->chunk_bytes == next.transfer->bytes;
     count_channels(link, shares, now_ns);
     double total_rate = estimate_rates(link, shares, now_ns);
     uint64_t windows = size_windows(link, shares, now_ns);
@@ -211,6 +214,10 @@ static bool may_take_bulk(const struct link *link, const struct channel *channel
     if (link->rails[channel->rail].bytes_in_flight + shares->chunk_bytes > share->budget &&
         channel->rail != shares->first_to_finish)
         return false;
+    /* A whole small transfer costs less behind a few others than on a thread that must wake. */
+    if (!channel->hungry && shares->is_whole &&
+        channel->bytes_in_flight + shares->chunk_bytes <= MAX_CHUNK_BYTES)
+        return true;
     return channel->bytes_in_flight <= share->least_in_flight ||
            channel->bytes_in_flight + shares->chunk_bytes <= share->budget / share->channels;
 }
@@ -222,7 +229,7 @@ static bool may_take_express(const struct link *link, const struct channel *chan
            is_usable(link, channel, now_ns) && has_room(channel, link->config.window_bytes);
 }
 
-/* How many more channels are worth waking, up to `most`. */
+/* Up to `most`. */
 static unsigned count_waiting_chunks(const struct link *link, unsigned most)
 {
     unsigned count = 0;
@@ -239,7 +246,9 @@ static unsigned count_waiting_chunks(const struct link *link, unsigned most)
     return count;
 }
 
-void scheduler_wake(struct link *link, uint64_t now_ns)
+/* A wake costs a system call and more contention for the lock, so channels that are about to ask
+ * anyway count first. Those that are woken wake more in turn. */
+static void wake_some(struct link *link, unsigned most_expected, uint64_t now_ns)
 {
     if (link->express && link->express->hungry && may_take_express(link, link->express, now_ns))
         channel_wake(link, link->express);
@@ -247,23 +256,40 @@ void scheduler_wake(struct link *link, uint64_t now_ns)
     if (!next.transfer)
         return;
     unsigned hungry = 0;
-    list_for_each (channel, &link->channels, struct channel, member)
-        hungry += channel->hungry && (!channel->express || link->express_carries_bulk);
-    if (!hungry)
+    unsigned expected = 0;
+    list_for_each (channel, &link->channels, struct channel, member) {
+        if (channel->express && !link->express_carries_bulk)
+            continue;
+        bool is_expected = channel->expected_ns && now_ns < channel->expected_ns + WAKING_NS;
+        expected += is_expected;
+        hungry += channel->hungry && !is_expected;
+    }
+    if (!hungry || expected >= most_expected)
         return;
+    unsigned wanted = (unsigned)min_u64(
+        most_expected - expected, next.transfer->size_class == CLASS_LONG ? WAKES_AT_ONCE : hungry);
     struct shares shares;
     share_out(link, next, &shares, now_ns);
-    /* Each wake costs the caller, who may be posting, a system call. Those woken wake more in turn,
-     * which a long transfer has the time for. */
-    if (next.transfer->size_class == CLASS_LONG)
-        hungry = (unsigned)min_u64(hungry, WAKES_AT_ONCE);
-    unsigned wanted = count_waiting_chunks(link, hungry);
     list_for_each (channel, &link->channels, struct channel, member) {
         if (wanted && channel->hungry && may_take_bulk(link, channel, &shares, now_ns)) {
             channel_wake(link, channel);
+            channel->expected_ns = now_ns;
             wanted--;
         }
     }
+}
+
+void scheduler_wake(struct link *link, uint64_t now_ns)
+{
+    /* By the time that a channel has woken, the others have come back for as many. */
+    wake_some(link, (count_waiting_chunks(link, 2 * MAX_WAKING) + 1) / 2, now_ns);
+}
+
+void scheduler_wake_for(struct link *link, const struct transfer *transfer, uint64_t now_ns)
+{
+    wake_some(link,
+              (unsigned)min_u64(divide_up(transfer->bytes, transfer->chunk_bytes), MAX_WAKING),
+              now_ns);
 }
 
 static struct candidate choose(struct link *link, struct channel *channel, uint64_t now_ns)
@@ -306,6 +332,7 @@ static void hand_over(struct link *link, struct channel *channel, struct chunk *
 
 struct chunk *scheduler_take(struct link *link, struct channel *channel, uint64_t now_ns)
 {
+    channel->expected_ns = 0;
     struct candidate next = choose(link, channel, now_ns);
     while (next.transfer && !next.chunk && !(next.chunk = chunk_carve(link, next.transfer, now_ns)))
         next = choose(link, channel, now_ns);
@@ -323,6 +350,9 @@ void scheduler_return(struct link *link, struct channel *channel, struct chunk *
     struct rail *rail = &link->rails[channel->rail];
     channel->bytes_in_flight -= chunk->bytes;
     channel->used_ns = now_ns;
+    /* A driver asks for more once it has read its answers. */
+    if (delivered && channel->hungry)
+        channel->expected_ns = now_ns;
     if (!is_bulk(chunk))
         return;
     sample(rail, now_ns);

@@ -133,9 +133,14 @@ static void start(struct link *link, struct transfer *transfer, uint64_t now_ns)
                                                     : &link->uncarved[size_class],
                 &transfer->queued);
     transfer_review(link, transfer);
-    if (!link->express || size_class != CLASS_EXPRESS)
+    /* No channel opens sooner than this, so a burst of short transfers is planned for at once. */
+    bool plan_is_fresh = elapsed_ns(now_ns, link->planned_ns) < WAKING_NS;
+    if (!link->express || size_class == CLASS_LONG ||
+        (size_class == CLASS_SHORT && !plan_is_fresh)) {
         rails_plan(link, now_ns);
-    scheduler_wake(link, now_ns);
+        link->planned_ns = now_ns;
+    }
+    scheduler_wake_for(link, transfer, now_ns);
 }
 
 static enum size_class classify(const struct link *link, const struct transfer *transfer)
