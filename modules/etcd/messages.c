@@ -91,7 +91,7 @@ static plait_status read_refusal(const json_t *message, struct error *error)
     const json_t *code = json_object_get(refusal, "grpc_code");
     code = code ? code : json_object_get(refusal, "code");
     const char *words = json_string_value(json_object_get(refusal, "message"));
-    if (!words)
+    if (!words || !*words)
         return fail(error, PLAIT_ERR_PROTOCOL, "it does not answer as etcd 3.4 or later does");
     bool large = strstr(words, "too large") || strstr(words, "larger than max");
     if (large)
