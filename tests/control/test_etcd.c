@@ -99,11 +99,21 @@ static void the_newest_agent_takes_a_name_and_keeps_it(void **state)
     assert_reaches(peer, young);
 }
 
+/* Returns once `agent` has heard of every deletion so far. */
+static void await_watch(plait_agent *agent)
+{
+    plait_agent *canary = published(AGENT("canary", PLAIN));
+    plait_peer *peer = connect_by_address(agent, "name://canary");
+    drop(canary);
+    assert_eventually(is_invalidated(peer));
+}
+
 static void transfers_outlast_an_outage_longer_than_the_lease(void **state)
 {
     plait_agent *a = AGENT("a", "etcd_lease=3s");
     plait_agent *b = published(AGENT("b", SHORT_LEASE, "log=off"));
     plait_peer *peer = connect_by_address(a, "name://b");
+    await_watch(a);
     etcd_server_freeze(&etcd);
     REGISTER(b, allocate(PLAIT_MEMORY_HOST, 64), .name = "meanwhile");
     for (int64_t until_ms = now_ms() + 1600; now_ms() < until_ms; usleep(10000))
@@ -112,6 +122,7 @@ static void transfers_outlast_an_outage_longer_than_the_lease(void **state)
 
     plait_peer *second = connect_by_address(a, "name://b");
     assert_eventually(has_region(second, "meanwhile"));
+    await_watch(a);
     assert_reaches(peer, b);
     assert_ok(plait_agent_withdraw(b, patience_ms()));
     assert_eventually(is_invalidated(peer));
