@@ -48,6 +48,13 @@ struct ucx_worker {
     uint64_t now_ns, review_ns, notified_ns, admitted_ns;
     bool dormant; /* the thread sleeps with no alarm */
     bool stopping;
+    size_t job_count;
+
+    /* While callers see one job after another through, each answer would wake the thread for
+     * nothing. It then stands by: it looks in now and then, and does not watch UCX. */
+    unsigned streak;
+    uint64_t helped_ns;
+    bool standing_by;
 };
 
 /* A put or a get in flight. */
@@ -84,6 +91,9 @@ void *worker_thread(void *argument);                             /* the worker *
 void worker_tell(struct ucx_worker *worker, enum ucx_news news); /* no lock */
 void worker_lock(struct ucx_worker *worker);
 void worker_unlock(struct ucx_worker *worker);
+
+/* mapping.c */
+void worker_unmap(struct ucx_worker *worker, plait_region *region);
 
 /* endpoint.c */
 void endpoint_make_busy(struct ucx_endpoint *endpoint);

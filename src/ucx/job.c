@@ -130,6 +130,7 @@ void job_admit(struct ucx_job *job)
 {
     struct ucx_endpoint *endpoint = job->endpoint;
     endpoint->worker->admitted_ns = endpoint->worker->now_ns;
+    endpoint->worker->job_count++;
     list_append(&endpoint->jobs, &job->member);
     endpoint_make_busy(endpoint);
     if (endpoint->closed.status)
@@ -251,6 +252,7 @@ static void conclude(struct ucx_job *job)
     job->stopped = true;
     list_remove(&job->member);
     struct ucx_endpoint *endpoint = job->endpoint; /* which outlives the job, since it is busy */
+    endpoint->worker->job_count--;
     job->ended(job);
     gate_leave(&endpoint->posted);
 }

@@ -13,13 +13,15 @@
  * the host is crowded, and sleeping is quicker: the kernel favours a thread that wakes. */
 #define LONG_YIELD_NS MILLISECOND
 #define CROWDED_NS (100 * MILLISECOND)
+#define STANDBY_NS (250 * MICROSECOND)
 #define REVIEW_NS (25 * MILLISECOND)
 /* At the end: for the flush that follows a peer's notification, and for our own last flushes. */
 #define FAREWELL_NS (100 * MILLISECOND)
 
 enum {
     TURN_REQUESTS = 256,
-    CALLER_REQUESTS = 16
+    CALLER_REQUESTS = 16,
+    STANDBY_STREAK = 8
 };
 
 void worker_tell(struct ucx_worker *worker, enum ucx_news news)
@@ -100,30 +102,37 @@ static void let_others_in(struct ucx_worker *worker, bool idle)
     pthread_mutex_lock(&worker->lock);
 }
 
-static void sleep_until_needed(struct ucx_worker *worker, uint64_t idle_ns)
+static void sleep_for(struct ucx_worker *worker, uint64_t duration_ns, bool watch_ucx)
+{
+    struct pollfd watched[] = {{worker->wake_fd, POLLIN, 0}, {worker->event_fd, POLLIN, 0}};
+    struct timespec timeout = {.tv_nsec = (long)(duration_ns % SECOND)};
+    worker->asleep = true;
+    pthread_mutex_unlock(&worker->lock);
+    if (!worker->news)
+        ppoll(watched, watch_ucx ? 2 : 1, duration_ns == NEVER ? NULL : &timeout, NULL);
+    worker->asleep = false;
+    eventfd_t ignored = 0;
+    if (watched[0].revents)
+        eventfd_read(worker->wake_fd, &ignored);
+    pthread_mutex_lock(&worker->lock);
+    worker->dormant = worker->standing_by = false;
+}
+
+static void rest(struct ucx_worker *worker, uint64_t idle_ns)
 {
     /* UCX will not be armed while it waits for room in a peer's shared memory, however long. */
-    bool armed = ucx.arm(worker->handle) == UCX_OK;
-    if (!armed && idle_ns < MILLISECOND) {
-        let_others_in(worker, false);
+    if (ucx.arm(worker->handle) != UCX_OK) {
+        if (idle_ns < MILLISECOND)
+            let_others_in(worker, false);
+        else
+            sleep_for(worker, MILLISECOND, false);
         return;
     }
     /* The alarm outlasts the jobs, so that a caller who sends the next need not wake us to set it.
      */
     worker->dormant = list_empty(&worker->busy) && !worker->stopping &&
                       worker->now_ns > worker->admitted_ns + REVIEW_NS;
-    int timeout_ms = worker->dormant ? -1 : (int)(REVIEW_NS / MILLISECOND);
-    struct pollfd watched[] = {{worker->wake_fd, POLLIN, 0}, {worker->event_fd, POLLIN, 0}};
-    worker->asleep = true;
-    pthread_mutex_unlock(&worker->lock);
-    if (!worker->news)
-        poll(watched, armed ? 2 : 1, armed ? timeout_ms : 1);
-    worker->asleep = false;
-    eventfd_t ignored = 0;
-    if (watched[0].revents)
-        eventfd_read(worker->wake_fd, &ignored);
-    pthread_mutex_lock(&worker->lock);
-    worker->dormant = false;
+    sleep_for(worker, worker->dormant ? NEVER : REVIEW_NS, true);
 }
 
 static void work_or_rest(struct ucx_worker *worker, uint64_t *worked_ns)
@@ -136,10 +145,15 @@ static void work_or_rest(struct ucx_worker *worker, uint64_t *worked_ns)
     if (worked)
         *worked_ns = clock_now_ns();
     uint64_t idle_ns = elapsed_ns(worker->now_ns, *worked_ns);
-    if (worked || (idle_ns < SPIN_NS && worker->now_ns > worker->crowded_until_ns))
+    if (worker->now_ns > worker->helped_ns + SPIN_NS)
+        worker->streak = 0;
+    worker->standing_by = worker->streak >= STANDBY_STREAK && worker->job_count <= 1;
+    if (worker->standing_by)
+        sleep_for(worker, STANDBY_NS, false);
+    else if (worked || (idle_ns < SPIN_NS && worker->now_ns > worker->crowded_until_ns))
         let_others_in(worker, !worked);
     else
-        sleep_until_needed(worker, idle_ns);
+        rest(worker, idle_ns);
 }
 
 void *worker_thread(void *argument)
@@ -188,7 +202,9 @@ static bool borrow(struct ucx_worker *worker, const struct ucx_job *job)
 /* The thread may have gone to sleep before this work began. */
 static void give_back(struct ucx_worker *worker, bool more_to_do)
 {
-    if (worker->asleep && (more_to_do || worker->dormant || ucx.arm(worker->handle) != UCX_OK))
+    if (worker->asleep &&
+        (more_to_do || worker->dormant ||
+         (worker->standing_by ? !worker->streak : ucx.arm(worker->handle) != UCX_OK)))
         worker_tell(worker, NEWS_OF_WORK);
     worker_unlock(worker);
 }
@@ -262,5 +278,7 @@ void ucx_help(struct ucx_job *job, uint64_t posted_ns, bool linger)
     bool worked = take_turn(worker);
     while (linger && !worker->contenders && spin_on(worker, job, until_ns, !worked))
         worked = take_turn(worker);
-    give_back(worker, !list_empty(&worker->busy) && worked);
+    worker->streak = worker->job_count ? 0 : worker->streak + 1;
+    worker->helped_ns = worker->now_ns;
+    give_back(worker, worker->job_count && worked);
 }

@@ -1,4 +1,4 @@
-/* A worker's start and end, its memory, and the notifications that reach it. */
+/* A worker's start and end, and the notifications that reach it. */
 #include "ucx/internal.h"
 
 #include "base/fork.h"
@@ -17,6 +17,7 @@ static ucx_status take_notification(void *argument, const void *header, size_t h
     char sender[PLAIT_MAX_NAME + 1];
     struct reader message;
     worker->notified_ns = worker->now_ns;
+    worker->streak = 0; /* callers will be waiting for notifications, which takes the thread */
     if (arrival->recv_attr & UCX_CAME_BY_RENDEZVOUS ||
         !notification_read(reader_of(data, size), sender, &message))
         log_line(worker->config.logger, PLAIT_LOG_WARN,
@@ -97,14 +98,6 @@ plait_status ucx_worker_start(const struct ucx_config *config, struct ucx_worker
     return PLAIT_OK;
 }
 
-static void unmap_locked(struct ucx_worker *worker, plait_region *region)
-{
-    if (region->ucx_handle)
-        ucx.unmap(worker->context, region->ucx_handle);
-    region->ucx_handle = NULL;
-    list_remove(&region->ucx_mapped);
-}
-
 void ucx_worker_stop(struct ucx_worker *worker)
 {
     if (!worker)
@@ -119,7 +112,7 @@ void ucx_worker_stop(struct ucx_worker *worker)
     if (worker->handle)
         ucx.worker_destroy(worker->handle);
     list_for_each (region, &worker->mapped, plait_region, ucx_mapped)
-        unmap_locked(worker, region);
+        worker_unmap(worker, region);
     if (worker->context)
         ucx_context_close(worker->context);
     worker->handle = worker->context = NULL;
@@ -138,79 +131,4 @@ void ucx_worker_free(struct ucx_worker *worker)
 struct opaque ucx_worker_address(const struct ucx_worker *worker)
 {
     return worker ? worker->address : (struct opaque){0};
-}
-
-/* RDMA hardware enforces these. UCX's other transports do not. */
-static unsigned protection(const plait_region *region)
-{
-    static const unsigned of_peers[] = {[PLAIT_ACCESS_READ_WRITE] =
-                                            UCX_REMOTE_READ | UCX_REMOTE_WRITE,
-                                        [PLAIT_ACCESS_READ] = UCX_REMOTE_READ,
-                                        [PLAIT_ACCESS_WRITE] = UCX_REMOTE_WRITE,
-                                        [PLAIT_ACCESS_NONE] = 0};
-    return UCX_LOCAL_READ | (region->read_only ? 0U : UCX_LOCAL_WRITE) |
-           of_peers[region->facts.access];
-}
-
-static plait_status make_key(struct ucx_worker *worker, plait_region *region, struct error *error)
-{
-    /* A UCX without CUDA takes any address for host memory, and would fault on it later. */
-    struct ucx_memory_attr about = {.field_mask = UCX_QUERY_MEMORY_TYPE};
-    if (ucx_check(error, ucx.memory_query(region->ucx_handle, &about), "describe the memory"))
-        return error->status;
-    if (region->gpu && about.mem_type == UCX_MEMORY_HOST)
-        return fail(error, PLAIT_ERR_DEVICE,
-                    "this UCX cannot use GPU memory: it was built without CUDA, or UCX_TLS leaves "
-                    "out cuda_copy");
-    void *key = NULL;
-    size_t size = 0;
-    if (ucx_check(error, ucx.key_pack(worker->context, region->ucx_handle, &key, &size),
-                  "make a key to the memory"))
-        return error->status;
-    bool copied = region_set_ucx_key(region, (struct opaque){key, size});
-    ucx.packed_key_release(key);
-    return copied ? PLAIT_OK : fail_no_memory(error);
-}
-
-plait_status ucx_map(struct ucx_worker *worker, plait_region *region, struct error *error)
-{
-    /* Pinning can take seconds, and the context has a lock of its own. */
-    struct ucx_map_params params = {.field_mask = UCX_MAP_ADDRESS | UCX_MAP_LENGTH | UCX_MAP_PROT,
-                                    .address = region_pointer(region, 0),
-                                    .length = region->facts.size,
-                                    .prot = protection(region)};
-    void *handle = NULL;
-    ucx_log_to(worker->config.logger);
-    ucx_status mapped = ucx.map(worker->context, &params, &handle);
-    ucx_log_to(NULL);
-    if (ucx_check(error, mapped, "register the memory"))
-        return error->status;
-    worker_lock(worker);
-    region->ucx_handle = handle;
-    list_append(&worker->mapped, &region->ucx_mapped);
-    plait_status status = make_key(worker, region, error);
-    if (status)
-        unmap_locked(worker, region);
-    else if (region->gpu)
-        worker->has_gpu = true;
-    worker_unlock(worker);
-    return status;
-}
-
-void ucx_unmap(struct ucx_worker *worker, plait_region *region)
-{
-    struct error why;
-    fail(&why, PLAIT_ERR_STALE, "local region \"%.64s\" was closed", region_label(region));
-    worker_lock(worker);
-    atomic_fetch_or(&region->gate.state, GATE_CLOSED); /* no job may begin on it after the search */
-    list_for_each (endpoint, &worker->busy, struct ucx_endpoint, busy)
-        for (size_t i = 0; i < WINDOW_REQUESTS; i++)
-            if (endpoint->window[i].local == region)
-                job_stop(endpoint->window[i].job, &why);
-    worker_unlock(worker);
-    worker_tell(worker, NEWS_OF_WORK);
-    gate_close(&region->gate);
-    worker_lock(worker);
-    unmap_locked(worker, region);
-    worker_unlock(worker);
 }
