@@ -55,6 +55,10 @@ void link_closed(struct link *link, struct channel *channel, const struct error 
                  uint64_t now_ns)
 {
     channel->sending = channel->receiving = NULL;
+    if (channel->state == CHANNEL_OPEN && error->status == PLAIT_ERR_STALE) {
+        link->rails[channel->rail].error = *error;
+        channel->state = CHANNEL_CLOSING;
+    }
     if (channel->state != CHANNEL_CLOSING && error->status == PLAIT_ERR_TIMEOUT)
         list_for_each (chunk, &channel->sent, struct chunk, queued)
             chunk->attempts += ATTEMPTS_PER_TIMEOUT - 1;

@@ -223,7 +223,7 @@ void link_staged(struct link *link, struct chunk *chunk, const struct error *out
 void link_opened(struct link *link, struct channel *channel, uint64_t record_id, bool verified,
                  uint64_t now_ns);
 /* The socket is closed and the driver is done with `channel`. `error` is ignored if the link asked
- * for the closing. */
+ * for the closing. PLAIT_ERR_STALE has an open channel replaced, with no blame on its rail. */
 void link_closed(struct link *link, struct channel *channel, const struct error *error,
                  uint64_t now_ns);
 

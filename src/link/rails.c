@@ -110,10 +110,15 @@ void link_opened(struct link *link, struct channel *channel, uint64_t record_id,
 /* The failure that says most: that the peer is another now beats that some address is closed. */
 static const struct rail *most_telling(const struct link *link)
 {
-    for (unsigned i = 0; i < link->rail_count; i++)
-        if (link->rails[i].error.status != PLAIT_ERR_UNREACHABLE)
-            return &link->rails[i];
-    return &link->rails[0];
+    const struct rail *best = &link->rails[0];
+    for (unsigned i = 1; i < link->rail_count; i++) {
+        const struct rail *rail = &link->rails[i];
+        bool tells_more = best->error.status == PLAIT_ERR_UNREACHABLE &&
+                          rail->error.status != PLAIT_ERR_UNREACHABLE;
+        if (rail->refused && (!best->refused || tells_more))
+            best = rail;
+    }
+    return best;
 }
 
 static void give_up_if_unreachable(struct link *link, uint64_t now_ns)

@@ -85,6 +85,9 @@ void transfer_stop(struct link *link, struct transfer *transfer, const struct er
     if (transfer->ended || transfer->stopped)
         return;
     transfer->error = *error;
+    /* Whatever went wrong with the reason, a stopped transfer must never pass for a whole one. */
+    if (!error->status)
+        fail(&transfer->error, PLAIT_ERR_UNREACHABLE, "the link gave the transfer up");
     transfer->stopped = true;
     transfer->give_up_ns = min_u64(
         now_ns + DRAIN_NS,

@@ -76,6 +76,7 @@ static void host_memory_shares_a_channel_that_is_tied_to_a_gpu(void **state)
         post(WRITE, pair->peer, range_of(local, 0, MIB), range_of(remote, 0, MIB), NULL);
     assert_ok(finish(transfer));
     assert_filled(there, 77);
+    assert_int_equal(failures_of(pair->peer), 0);
     assert_int_equal(describe(transfer).remote_path, UNPACKED);
     FOR_EACH_OPERATION(op)
     {

@@ -103,7 +103,7 @@ static void a_plugin_that_is_missing_or_does_not_start_is_named_with_the_cause(v
     setenv("STRICT_FAULT", text("%d", INIT_FAILS), 1);
     const char *failing = use_fresh_plugin("v10");
     for (int again = 0; again < 2; again++)
-        assert_error(try_agent(failing), PLAIT_ERR_SYSTEM, "no receive manager answers");
+        assert_error(try_agent(failing), PLAIT_ERR_DEVICE, "no receive manager answers");
     setenv("STRICT_FAULT", text("%d", INIT_STALLS), 1);
     assert_error(try_agent(use_fresh_plugin("v11")), PLAIT_ERR_TIMEOUT, "init has not returned");
     assert_eventually(strict->fault == INIT_STALLS);

@@ -128,14 +128,14 @@ plait_status plugin_start(struct plugin *plugin, struct error *error)
     int count = 0;
     if (check(plugin, "init", init(plugin), error) ||
         check(plugin, "devices", AS(DEVICES, int *)(&count), error))
-        return error->status = PLAIT_ERR_SYSTEM;
+        return error->status = PLAIT_ERR_DEVICE;
     if (count <= 0)
         return fail(error, PLAIT_ERR_NOT_FOUND, "plugin %s finds no device%s", plugin->name,
                     plugin_recent_warning().text);
     plugin->device_count = (unsigned)min_u64((unsigned)count, MAX_PLUGIN_DEVICES);
     for (unsigned i = 0; i < plugin->device_count; i++)
         if (describe_device(plugin, i, error))
-            return error->status = PLAIT_ERR_SYSTEM;
+            return error->status = PLAIT_ERR_DEVICE;
     return PLAIT_OK;
 }
 

@@ -40,7 +40,7 @@ plait_status carrier_check_gpu(const struct carrier *carrier, struct error *erro
 {
     if (carrier->gpu == carrier->net->gpus->direct)
         return PLAIT_OK;
-    return fail(error, PLAIT_ERR_UNREACHABLE,
+    return fail(error, PLAIT_ERR_STALE,
                 "the channel was opened before GPU memory was registered, and is made anew");
 }
 
