@@ -131,8 +131,9 @@ enum io_result outbound_advance_carrier(struct outbound *connection)
         outbound_opened(connection, clock_now_ns() - plugin->started_ns);
         plugin->started_ns = 0;
     }
-    /* The peer has finished and says no more, and its silence is no sign of a dead rail. */
-    if (plugin->started_ns && carrier_peer_connected(carrier)) {
+    /* The peer may be waiting for our plugin, so silence is no sign of a dead rail. The carrier has
+     * its own deadline. */
+    if (plugin->started_ns) {
         connection->channel->heard_ns = clock_now_ns();
         actor_alarm(&connection->actor, clock_now_ns() + CONNECTING_LOOK_NS);
     }

@@ -23,6 +23,11 @@ foreach(name bare_loop unpack_rate)
 endforeach()
 
 if(TARGET cmocka)
+    add_executable(ncclnet_giving_up test_giving_up.c)
+    target_compile_options(ncclnet_giving_up PRIVATE -Wno-unused-parameter)
+    target_link_libraries(ncclnet_giving_up PRIVATE plait_internal cmocka)
+    plait_add_test(ncclnet_giving_up ncclnet_giving_up)
+
     foreach(name host gpu)
         add_executable(ncclnet_${name} test_${name}.c plugged.c)
         target_compile_definitions(ncclnet_${name} PRIVATE PLUGINS="${CMAKE_CURRENT_BINARY_DIR}")

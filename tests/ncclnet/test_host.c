@@ -164,18 +164,22 @@ static void a_plugin_that_stops_connecting_keeps_no_transfer_waiting(void **stat
     pair_move(pair, WRITE);
 }
 
-static void accepts_that_block_run_side_by_side_and_hold_nothing_up(void **state)
+static void calls_that_block_run_side_by_side_and_hold_nothing_up(void **state)
 {
-    struct pair *pair = OPEN_PAIR(.size = SIZE, .settings = PLUGGED("v6", "channels=4", "workers=1",
-                                                                    "connect_timeout=60s"));
-    assert_ok(finish(notify(pair->peer, "", 0)));
-    inflict(ACCEPT_BLOCKS);
-    pair_move(pair, WRITE);
-    plait_transfer *transfer = pair_start(pair, READ, NULL);
-    assert_eventually(strict->blocked_accepts >= 2 * 3);
-    assert_arrives(pair, READ, transfer);
-    strict->fault = NO_FAULT;
-    assert_eventually(rail_of(pair->peer, 0).channels == 1 + 4);
+    for (enum strict_fault fault = LISTEN_BLOCKS; fault <= ACCEPT_BLOCKS; fault++) {
+        drop_newer_than(NULL);
+        struct pair *pair =
+            OPEN_PAIR(.size = 4 * MIB,
+                      .settings = PLUGGED("v6", "channels=4", "workers=1", "connect_timeout=60s"));
+        assert_ok(finish(notify(pair->peer, "", 0)));
+        inflict(fault);
+        /* Long enough for a silent channel to be given up, and another to take its place. */
+        for (int64_t until_ms = now_ms() + 700; now_ms() < until_ms;)
+            pair_move(pair, WRITE);
+        assert_eventually(strict->blocked_calls == (fault == LISTEN_BLOCKS ? 3 : 2 * 3));
+        strict->fault = NO_FAULT;
+        assert_eventually(rail_of(pair->peer, 0).channels == 1 + 4);
+    }
 }
 
 static void a_plugin_that_delivers_nothing_ends_the_transfer_with_the_cause(void **state)
@@ -318,7 +322,7 @@ int main(int argc, char **argv)
         TEST(a_peer_needs_the_plugin_only_if_the_initiator_has_it),
         TEST(a_connect_that_fails_or_stalls_ends_the_transfer_with_the_cause),
         TEST(a_plugin_that_stops_connecting_keeps_no_transfer_waiting),
-        TEST(accepts_that_block_run_side_by_side_and_hold_nothing_up),
+        TEST(calls_that_block_run_side_by_side_and_hold_nothing_up),
         TEST(a_plugin_that_delivers_nothing_ends_the_transfer_with_the_cause),
         TEST(an_error_or_a_wrong_size_costs_a_channel_and_no_byte),
         TEST(data_that_outlives_its_companion_is_fenced_and_sent_again),

@@ -98,9 +98,18 @@ static int open_socket(int device)
     return fd;
 }
 
+static void block_during(enum strict_fault fault)
+{
+    REQUIRE(!strict_state.blocked_calls++ || !unpacks, "two of TCPX's calls set up at once");
+    while (strict_state.fault == fault)
+        usleep(1000);
+    strict_state.blocked_calls--;
+}
+
 int strict_listen(int device, void *opaque, void **made)
 {
     struct handle *handle = opaque;
+    block_during(LISTEN_BLOCKS);
     struct listener *listener = calloc(1, sizeof *listener);
     listener->fd = open_socket(device);
     *handle = (struct handle){0};
@@ -153,10 +162,7 @@ int strict_accept(void *opaque, void **comm, struct device_handle **handle)
     REQUIRE(!unpacks || (handle && *handle && (uintptr_t)*handle % 16 == 0),
             "accept without an aligned device handle");
     *comm = NULL;
-    REQUIRE(!strict_state.blocked_accepts++ || !unpacks, "two of TCPX's accepts at once");
-    while (strict_state.fault == ACCEPT_BLOCKS)
-        usleep(1000);
-    strict_state.blocked_accepts--;
+    block_during(ACCEPT_BLOCKS);
     if (++listener->tries < ACCEPT_TRIES || strict_state.fault == ACCEPT_STALLS)
         return SUCCESS;
     int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);

@@ -18,7 +18,8 @@ enum strict_fault {
     INIT_STALLS,
     CONNECT_FAILS,
     ACCEPT_STALLS,
-    ACCEPT_BLOCKS, /* for as long as the fault lasts */
+    LISTEN_BLOCKS, /* these two for as long as the fault lasts */
+    ACCEPT_BLOCKS,
     DATA_STALLS,
     RECEIVES_WARN,
     /* These strike one message, and end. */
@@ -32,7 +33,7 @@ enum strict_fault {
 /* Exported as `strict_state`. */
 struct strict_state {
     _Atomic enum strict_fault fault;
-    atomic_long comms, listeners, registrations, blocked_accepts, sends_open; /* now */
+    atomic_long comms, listeners, registrations, blocked_calls, sends_open; /* now */
     atomic_long host_bytes_sent, gpu_bytes_sent, tests, most_sends, most_receives;
     atomic_long devices_used; /* as bits */
 };
