@@ -120,7 +120,6 @@ def run(library: str, role: str, setup: Setup, tell: Callable[[Any], None]) -> N
     write = end.prepare(target["contact"], spans)
     write()
     tell({"seconds": median(seconds_of(write) for _ in range(ROUNDS))})
-    input()  # NIXL's target complains of a peer that leaves first
 
 
 def main() -> None:

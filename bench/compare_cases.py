@@ -17,7 +17,7 @@ from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import dataclass, field
 from statistics import median
 
-from compare_peers import CAVEATS, CONTENDERS, PLAIT, Tunings, UnavailableError
+from compare_peers import CAVEATS, CONTENDERS, FAILURES, PLAIT, Tunings, UnavailableError, cause_of
 from compare_plot import plot
 from compare_testbed import Testbed, on_four_rails, on_loopback
 from harness import report
@@ -30,15 +30,20 @@ class Standing:
     problems: list[str] = field(default_factory=list)
 
     def take_turn(self, name: str) -> None:
-        rates = {}
+        rates: dict[str, float] = {}
+        failures: dict[str, list[str]] = {}
         for label, measure in self.tunings.items():
             try:
                 rates[label] = measure()
-            except (RuntimeError, subprocess.SubprocessError) as error:
+            except FAILURES as error:
                 if name == PLAIT:
                     raise
-                self.problems.append(f"failed with {label}: {' '.join(str(error).split())}")
-            print(f"{name}, {label}: {rates.get(label, 0):.3g} GB/s", file=sys.stderr)
+                failures.setdefault(cause_of(error), []).append(label)
+            outcome = f"{rates[label]:.3g} GB/s" if label in rates else "failed"
+            print(f"{name}, {label}: {outcome}", file=sys.stderr)
+        for cause, labels in failures.items():
+            some = f" with {' and '.join(labels)}" if len(labels) < len(self.tunings) else ""
+            self.problems.append(f"failed{some}: {cause}")
         if rates:
             best = max(rates, key=rates.__getitem__)
             self.tunings = {best: self.tunings[best]}

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from subprocess import Popen
+from subprocess import CalledProcessError, Popen, SubprocessError, TimeoutExpired
 
 from compare_testbed import Testbed, wait_for_listener
 from harness import ROOT, Result, first_line, last_words, output_of, running
@@ -20,12 +20,24 @@ from harness import ROOT, Result, first_line, last_words, output_of, running
 AGENT = Path(__file__).resolve().with_name("compare_agent.py")
 PORT = 5201  # the testbed's hosts are ours alone
 PATIENCE_S = 60
+FAILURES = (RuntimeError, SubprocessError)
 
 Tunings = dict[str, Callable[[], float]]
 
 
-class UnavailableError(Exception):
+class UnavailableError(RuntimeError):
     """Says why a contender cannot run here."""
+
+
+def cause_of(error: Exception) -> str:
+    """Fit for a cell of the table."""
+    text = str(error)
+    if isinstance(error, TimeoutExpired):
+        text = f"still running after {error.timeout:.0f} s"
+    elif isinstance(error, CalledProcessError):
+        text = f"exit status {error.returncode}; see standard error"
+        print(error.stdout, file=sys.stderr)
+    return " ".join(text.replace("|", " ").split())
 
 
 def program(name: str, source: str) -> str:
@@ -113,6 +125,7 @@ def ucx(bed: Testbed) -> Tunings:
 
 
 def answer_of(process: Popen[str]) -> Result:
+    assert process.stdout
     if not select.select([process.stdout], [], [], PATIENCE_S)[0]:
         raise RuntimeError(f"no answer in {PATIENCE_S} s")
     answer: Result = json.loads(first_line(process))
@@ -133,7 +146,7 @@ def write_from_python(bed: Testbed, library: str, env: dict[str, str], **setup: 
     ):
         print(json.dumps(answer_of(target)), file=initiator.stdin, flush=True)
         seconds: float = answer_of(initiator)["seconds"]
-        initiator.kill()
+        initiator.kill()  # or its threads would go on polling during the check
         print(file=target.stdin, flush=True)
         if not answer_of(target)["verified"]:
             raise RuntimeError("wrong bytes")
@@ -143,7 +156,7 @@ def write_from_python(bed: Testbed, library: str, env: dict[str, str], **setup: 
 def nixl(bed: Testbed) -> Tunings:
     require_module("nixl", "nixl")
     # UCX's cache of memory types needs the CUDA runtime, and NIXL names its registrations anyway.
-    env = ucx_settings(bed, "1m") | {"NIXL_LOG_LEVEL": "FATAL", "UCX_MEMTYPE_CACHE": "n"}
+    env = ucx_settings(bed, "1m") | {"NIXL_LOG_LEVEL": "ERROR", "UCX_MEMTYPE_CACHE": "n"}
     write = partial(write_from_python, bed, "nixl", env)
     return {
         "polled, 1 MiB segments": partial(write, pieces=1),

@@ -26,7 +26,7 @@ def bar(left: float, top: float, name: str, rates: list[float], scale: float) ->
         text(left - 8, top + 12, name, f' text-anchor="end"{weight}'),
         f'<rect x="{left}" y="{top}" width="{middle - left:.1f}" height="16" fill="{colour}"/>',
         f'<path d="M{low:.1f} {top + 8}H{high:.1f}" stroke="#1f2328"/>',
-        text(high + 5, top + 12, f"{median(rates):.1f}", weight),
+        text(high + 5, top + 12, f"{median(rates):.3g}", weight),
     ]
 
 
@@ -35,7 +35,7 @@ def plot(title: str, panels: dict[str, Rates]) -> str:
     scale = BARS / max(max(rates) for panel in panels.values() for rates in panel.values())
     width = MARGIN + PANEL * max(len(panels), 2)
     height = HEAD + ROW * max(map(len, panels.values())) + 28
-    legend = "Medians; lines span the runs. Peers are tuned. Pale bars have no protocol."
+    legend = "Medians; lines span the runs. Peers are tuned. Pale bars are plain sockets."
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" font-family="sans-serif" font-size="12" fill="#1f2328">',

@@ -6,7 +6,7 @@ import json
 from argparse import Namespace
 from statistics import median
 
-from compare_peers import UnavailableError, ucx_perftest
+from compare_peers import FAILURES, cause_of, ucx_perftest
 from compare_testbed import RAIL_GBIT, on_four_rails, on_loopback
 from harness import OPS, ROOT, Network, output_of, rails, report, report_rate
 from load_cases import (
@@ -67,8 +67,8 @@ def loopback(options: Namespace) -> None:
             try:
                 ucx = ucx_perftest(bed, test, "1m")
                 beside = f"{rate / ucx:.1f} times tuned UCX ({ucx:.3g} GB/s)"
-            except UnavailableError as reason:
-                beside = str(reason)
+            except FAILURES as error:
+                beside = f"UCX did not run: {cause_of(error)}"
             report(f"Loopback, {op.upper()}, 64 MiB", f"{rate:.3g} GB/s", beside)
 
 
