@@ -128,8 +128,10 @@ static bool post_parts(struct replay *replay)
 /* Returns when some transfer has ended, or after the time given. */
 static bool await_any(struct replay *replay, uint64_t timeout_ns)
 {
-    if (replay->active == 1 && timeout_ns == TICK_NS) {
-        plait_transfer_wait(replay->lanes[0].transfer, TICK_MS); /* spares a descriptor */
+    /* A descriptor costs more than a small transfer. Of equal ones, the oldest ends about first. */
+    bool oldest_will_do = replay->active == 1 || !replay->workload->model;
+    if (oldest_will_do && replay->lanes[0].transfer && timeout_ns == TICK_NS) {
+        plait_transfer_wait(replay->lanes[0].transfer, TICK_MS);
         return true;
     }
     struct pollfd watched[MAX_IN_FLIGHT];
