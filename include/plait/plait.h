@@ -427,7 +427,7 @@ PLAIT_API plait_status plait_stream_connect(plait_agent *agent,
  * receives may be posted before they meet. */
 PLAIT_API plait_status plait_stream_status(plait_stream *stream);
 /* Cancels what has not ended, waits until that has let go of its memory, and frees the handle.
- * Messages whose sends have succeeded can still be received. */
+ * Messages can still be received up to the first whose send did not succeed. */
 PLAIT_API void plait_stream_close(plait_stream *stream);
 
 /* It succeeds once the receiving agent has the message, which may be before its receive is posted.
