@@ -112,6 +112,17 @@ static void a_sender_runs_only_so_far_ahead(void **state)
     assert_ok(finish(third));
 }
 
+static void room_that_receives_have_freed_comes_back_with_no_further_receive(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = 80 * KIB, .settings = SETTINGS("stream_ahead=100K"));
+    struct ends ends = open_and_meet(pair);
+    for (int i = 0; i < 4; i++) {
+        assert_ok(finish(send_from(ends.from, first(&pair->a, 10 * KIB))));
+        assert_ok(finish(receive_into(ends.to, first(&pair->b, 10 * KIB))));
+    }
+    assert_ok(finish(send_from(ends.from, pair->a.buffer)));
+}
+
 static void a_message_larger_than_its_receive_writes_nothing_and_breaks_the_stream(void **state)
 {
     for (int early = 0; early < 2; early++) {
@@ -149,6 +160,19 @@ static void what_was_sent_can_be_received_after_the_sender_has_gone(void **state
     plait_transfer *next = NULL;
     plait_status status = plait_receive(ends.to, NULL, 0, &next);
     assert_true((status ? status : finish(own(next, release_transfer))) < 0);
+}
+
+/* A large message takes another channel than the one that opens the stream, and an earlier one. */
+static void a_sender_that_leaves_after_its_first_message_is_missed(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = 64 * KIB, .relays = 1, .faults.delay_ms = 20);
+    struct ends ends = open_between(pair);
+    plait_transfer *receive = receive_into(ends.to, pair->b.buffer);
+    plait_transfer *next = receive_into(ends.to, first(&pair->b, 0));
+    assert_ok(finish(send_from(ends.from, pair->a.buffer)));
+    drop(pair->a.agent);
+    assert_ok(finish(receive));
+    assert_true(finish(next) < 0);
 }
 
 static void an_end_that_waits_learns_that_the_other_agent_has_gone(void **state)
@@ -256,8 +280,10 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         TEST(messages_of_any_size_meet_their_receives_in_order),
         TEST(a_sender_runs_only_so_far_ahead),
+        TEST(room_that_receives_have_freed_comes_back_with_no_further_receive),
         TEST(a_message_larger_than_its_receive_writes_nothing_and_breaks_the_stream),
         TEST(what_was_sent_can_be_received_after_the_sender_has_gone),
+        TEST(a_sender_that_leaves_after_its_first_message_is_missed),
         TEST(an_end_that_waits_learns_that_the_other_agent_has_gone),
         TEST(a_cancelled_receive_is_written_no_more_and_the_sender_is_told),
         TEST(closing_ends_sends_without_waiting_for_a_silent_peer),

@@ -44,12 +44,37 @@ void parcel_write_body(struct writer *out, const struct link_transfer *transfer,
         write_bytes(out, transfer->stream->address, PLAIT_ADDRESS_SIZE);
 }
 
+static bool may_go(const plait_stream *stream, const struct parcel *parcel)
+{
+    return parcel->header.number < stream->credit ||
+           stream->ahead_cost + message_cost(parcel->header.size) <= stream->allowed_ahead;
+}
+
+static void release_first_held(plait_stream *stream, uint64_t now_ns)
+{
+    struct parcel *parcel = stream->first_held;
+    stream->first_held = list_owner(&stream->uncredited, parcel->uncredited.next,
+                                    offsetof(struct parcel, uncredited));
+    stream->ahead_cost += message_cost(parcel->header.size);
+    link_release_hold(&stream->initiator->link, &parcel->transfer.core, now_ns);
+}
+
+static void release_what_may_go(plait_stream *stream, uint64_t now_ns)
+{
+    while (stream->first_held && may_go(stream, stream->first_held))
+        release_first_held(stream, now_ns);
+}
+
 void parcel_ends(struct link_transfer *transfer)
 {
     struct parcel *parcel = parcel_of(transfer);
     plait_stream *stream = transfer->stream;
     const struct error *outcome = &transfer->core.error;
     if (parcel->header.kind != STREAM_MESSAGE) {
+        if (parcel->header.kind == STREAM_OPEN && !outcome->status) {
+            stream->allowed_ahead = stream->ahead_bytes;
+            release_what_may_go(stream, clock_now_ns());
+        }
         stream_signal_ended(stream, parcel->header.kind, outcome);
         return;
     }
@@ -94,21 +119,6 @@ void stream_signal(plait_stream *stream, enum stream_kind kind)
     stream_signal_ended(stream, kind, &error);
 }
 
-static bool may_go(const plait_stream *stream, const struct parcel *parcel)
-{
-    return parcel->header.number < stream->credit ||
-           stream->ahead_cost + message_cost(parcel->header.size) <= stream->ahead_bytes;
-}
-
-static void release_first_held(plait_stream *stream, uint64_t now_ns)
-{
-    struct parcel *parcel = stream->first_held;
-    stream->first_held = list_owner(&stream->uncredited, parcel->uncredited.next,
-                                    offsetof(struct parcel, uncredited));
-    stream->ahead_cost += message_cost(parcel->header.size);
-    link_release_hold(&stream->initiator->link, &parcel->transfer.core, now_ns);
-}
-
 static void forget(struct parcel *parcel)
 {
     list_remove(&parcel->uncredited);
@@ -127,8 +137,7 @@ void sends_take_credit(plait_stream *stream, uint64_t credit)
         stream->ahead_cost -= message_cost(parcel->header.size);
         forget(parcel);
     }
-    while (stream->first_held && may_go(stream, stream->first_held))
-        release_first_held(stream, now_ns);
+    release_what_may_go(stream, now_ns);
     initiator_unlock(stream->initiator, now_ns);
 }
 

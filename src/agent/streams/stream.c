@@ -167,8 +167,11 @@ static plait_status admit(plait_stream *stream, const struct stream_header *head
 static plait_status take_open(plait_stream *stream, struct reader *body, struct error *error)
 {
     const uint8_t *bytes = read_view(body, PLAIT_ADDRESS_SIZE);
-    if (!bytes || stream->met)
-        return fail(error, PLAIT_ERR_PROTOCOL, "a stream is opened twice, or from nowhere");
+    if (!bytes)
+        return fail(error, PLAIT_ERR_PROTOCOL, "a stream is opened from nowhere");
+    /* A signal acts before its trailer is read, so one that was cut there comes again. */
+    if (stream->met)
+        return PLAIT_OK;
     struct stream_address *far = malloc(sizeof *far);
     if (far ? stream_address_read(bytes, far, error) : fail_no_memory(error)) {
         free(far);
@@ -202,9 +205,14 @@ plait_status stream_chunk_begins(plait_agent *agent, struct reader *body, const 
         stream->said_close = true;
         stream_break_locked(stream, &cause, false);
     }
+    bool owes_credit = stream->untold_cost > 0;
     pthread_mutex_unlock(&stream->lock);
-    if (!status && header.kind == STREAM_CREDIT && stream->sends)
-        sends_take_credit(stream, header.number);
+    if (!status && header.kind == STREAM_CREDIT) {
+        if (stream->sends)
+            sends_take_credit(stream, header.number);
+        else if (owes_credit) /* a sender probes only while it is held back */
+            stream_signal(stream, STREAM_CREDIT);
+    }
     stream_release(stream);
     return status;
 }

@@ -48,6 +48,9 @@ struct plait_stream {
     struct list uncredited; /* past `credit`, with a reference each; those held back come last */
     struct parcel *first_held;
     uint64_t sent, credit, ahead_cost;
+    /* `ahead_bytes`, but 0 until the receiver knows where we are. One that had a message before
+     * that could never learn that we have gone. */
+    uint32_t allowed_ahead;
     pthread_cond_t drained;
 };
 
