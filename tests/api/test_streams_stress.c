@@ -114,17 +114,22 @@ static void disturb(struct session *session, enum mishap mishap)
         plait_transfer_cancel(end->transfers[end->posted - 1]);
 }
 
-static void run_session(struct stress *stress, uint64_t *random)
+static void open_session(struct session *session, struct stress *stress, uint64_t *random)
 {
-    struct session session = {.stress = stress, .contents = random_next(random)};
+    *session = (struct session){.stress = stress, .contents = random_next(random)};
     for (size_t i = 0; i < MESSAGES; i++)
-        session.sizes[i] = random_below(random, (LARGEST >> random_below(random, 3) * 8) + 1);
+        session->sizes[i] = random_below(random, (LARGEST >> random_below(random, 3) * 8) + 1);
     plait_agent *agents[] = {stress->pair->a.agent, stress->pair->b.agent};
     size_t receiver = random_below(random, 2);
     uint8_t address[PLAIT_ADDRESS_SIZE];
-    EXPECT(!plait_stream_listen(agents[receiver], address, &session.to.stream));
-    EXPECT(!plait_stream_connect(agents[!receiver], address, &session.from.stream));
+    EXPECT(!plait_stream_listen(agents[receiver], address, &session->to.stream));
+    EXPECT(!plait_stream_connect(agents[!receiver], address, &session->from.stream));
+}
 
+static void run_session(struct stress *stress, uint64_t *random)
+{
+    struct session session;
+    open_session(&session, stress, random);
     enum mishap mishap = random_below(random, MISHAP_CHOICES);
     size_t mishap_step = random_below(random, 2 * (size_t)MESSAGES);
     for (size_t step = 0; step < 2 * (size_t)MESSAGES; step++) {
@@ -156,11 +161,16 @@ static void run_sessions(void *context, size_t number)
     stress->threads_done++;
 }
 
-static void every_transfer_ends_and_only_a_disturbed_stream_fails(void **state)
+static uint64_t chosen_seed(void)
 {
     const char *seed = getenv("TEST_SEED");
+    return seed ? strtoull(seed, NULL, 10) : 1;
+}
+
+static void every_transfer_ends_and_only_a_disturbed_stream_fails(void **state)
+{
     struct stress *stress = scratch(sizeof *stress);
-    stress->seed = seed ? strtoull(seed, NULL, 10) : 1;
+    stress->seed = chosen_seed();
     stress->pair = OPEN_PAIR(.relays = 2, .settings = SETTINGS("stream_ahead=512K"));
     void *crew = start_crew(THREADS, run_sessions, stress);
     uint64_t random = stress->seed;
@@ -175,10 +185,41 @@ static void every_transfer_ends_and_only_a_disturbed_stream_fails(void **state)
     assert_true(stress->messages_checked > (size_t)THREADS * SESSIONS);
 }
 
+static void finish_doomed(void *context, size_t number)
+{
+    struct session *session = (struct session *)context + number;
+    session->disturbed = true;
+    for (size_t i = 0; i < MESSAGES; i++) {
+        post_next(session, &session->from);
+        post_next(session, &session->to);
+    }
+    if (number % 2)
+        EXPECT(reap(session, &session->from, patience_ms()));
+    close_end(session, &session->from);
+    close_end(session, &session->to);
+}
+
+static void an_agent_can_be_destroyed_while_its_streams_are_used_and_closed(void **state)
+{
+    uint64_t random = chosen_seed();
+    for (size_t round = 0; round < SESSIONS / 4; round++) {
+        struct stress *stress = scratch(sizeof *stress);
+        stress->pair = OPEN_PAIR(.settings = SETTINGS("stream_ahead=512K"));
+        struct session *sessions = scratch(THREADS * sizeof *sessions);
+        for (size_t i = 0; i < THREADS; i++)
+            open_session(&sessions[i], stress, &random);
+        start_crew(THREADS, finish_doomed, sessions);
+        usleep((useconds_t)random_below(&random, 10000));
+        drop(stress->pair->a.agent);
+        drop_newer_than(NULL);
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         TEST(every_transfer_ends_and_only_a_disturbed_stream_fails),
+        TEST(an_agent_can_be_destroyed_while_its_streams_are_used_and_closed),
     };
     return RUN_TESTS(tests, argv);
 }
