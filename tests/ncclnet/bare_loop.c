@@ -13,8 +13,11 @@
 #include <unistd.h>
 
 #define BUFFER_BYTES ((size_t)64 * MIB)
-#define CHUNKS (BUFFER_BYTES / SLOT_BYTES)
 #define WORDS (BUFFER_BYTES / sizeof(uint64_t))
+
+enum {
+    CHUNKS = BUFFER_BYTES / SLOT_BYTES
+};
 
 struct shared {
     struct plugin_handle handle;

@@ -198,16 +198,26 @@ static void close_half(const struct plugin *plugin, struct half *half, bool unfi
     *half = (struct half){0};
 }
 
+/* Fast Socket's connect returns at once, and a thread writes to the comm until shortly after the
+ * peer has accepted. Only a send waits for that. False if the comm can never be closed safely. */
+static bool await_early_comm(const struct carrier *carrier)
+{
+    uint64_t accepted_ns = carrier->receiver.peer_connected_ns;
+    if (!carrier->sender.half.comm || carrier->sender.posted ||
+        strcmp(carrier->plugin->name, "FastSocket") != 0)
+        return true;
+    while (accepted_ns && clock_now_ns() < accepted_ns + SECOND)
+        usleep(RETRY_US);
+    return accepted_ns != 0;
+}
+
 plait_status sender_close(struct carrier *carrier, struct error *error)
 {
     (void)error;
     struct sender *sender = &carrier->sender;
     loans_deregister(carrier);
-    /* Fast Socket's connect returns early, and a thread uses the comm until the peer has accepted.
-     */
-    bool in_use = !carrier->receiver.peer_connected && !strcmp(carrier->plugin->name, "FastSocket");
     close_half(carrier->plugin, &sender->half, sender->finished < sender->posted,
-               in_use ? NULL : plugin_close_sender);
+               await_early_comm(carrier) ? plugin_close_sender : NULL);
     loans_end(carrier);
     return PLAIT_OK;
 }

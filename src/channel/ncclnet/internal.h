@@ -82,8 +82,8 @@ struct receiver {
     struct arrival window[RECEIVE_WINDOW];
     uint32_t sizes[MAX_EXPECTED];
     uint64_t expected, posted, finished, taken, consumed, vouched;
-    bool peer_connected;
-    uint64_t marker; /* random; written where a message must end */
+    uint64_t peer_connected_ns; /* or 0 */
+    uint64_t marker;            /* random; written where a message must end */
     uint64_t waited_ns;
     struct copy_job to_host;
 };

@@ -81,12 +81,18 @@ static uint64_t find_near_devices(const struct plugin *plugin, const struct gpu 
     return nearest_nics(&place, nics, plugin->device_count);
 }
 
+static uint64_t all_devices(const struct plugin *plugin)
+{
+    return plugin->device_count < MAX_PLUGIN_DEVICES ? (1ULL << plugin->device_count) - 1
+                                                     : UINT64_MAX;
+}
+
 /* A NIC can reach a GPU's memory only under the same PCIe root, so this is a limit. */
 static uint64_t usable_devices(struct net *net)
 {
     const struct gpu *gpu = net->gpus->direct;
     if (!gpu)
-        return UINT64_MAX >> (MAX_PLUGIN_DEVICES - net->plugin->device_count);
+        return all_devices(net->plugin);
     if (!net->near_devices)
         net->near_devices = find_near_devices(net->plugin, gpu);
     return net->near_devices;

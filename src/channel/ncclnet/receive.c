@@ -27,13 +27,14 @@ plait_status carrier_vouch(struct carrier *carrier, uint64_t sent, struct error 
     if (sent < receiver->vouched || sent > receiver->expected)
         return fail(error, PLAIT_ERR_PROTOCOL, "the peer has sent other data than it announced");
     receiver->vouched = sent;
-    receiver->peer_connected = true;
+    if (!receiver->peer_connected_ns)
+        receiver->peer_connected_ns = clock_now_ns();
     return PLAIT_OK;
 }
 
 bool carrier_peer_connected(const struct carrier *carrier)
 {
-    return carrier->receiver.peer_connected;
+    return carrier->receiver.peer_connected_ns != 0;
 }
 
 /* A message of the right size overwrites the first marker and spares the second. */

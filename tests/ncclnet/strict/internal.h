@@ -78,18 +78,18 @@ bool fault_strikes(enum strict_fault fault);
 /* connect.c */
 int strict_init(logger_fn *log);
 int strict_devices(int *count);
-int strict_listen(int device, void *handle, void **listener);
-int strict_connect(int device, void *handle, void **comm);
-int strict_accept(void *listener, void **comm, struct device_handle **handle);
-int strict_close(void *comm);
-int strict_close_listener(void *listener);
+int strict_listen(int device, void *opaque, void **made);
+int strict_connect(int device, void *opaque, void **comm);
+int strict_accept(void *opaque, void **comm, struct device_handle **handle);
+int strict_close(void *opaque);
+int strict_close_listener(void *opaque);
 
 /* move.c */
-int strict_register(void *comm, void *data, size_t size, int kind, void **registration);
-int strict_deregister(void *comm, void *registration);
-int strict_post(void *comm, bool send, void *data, size_t size, void *registration, void **request);
-int strict_test(void *request, int *done, int *sizes);
-int strict_consumed(void *comm, int count, void *request);
+int strict_register(void *opaque, void *data, size_t size, int kind, void **made);
+int strict_deregister(void *opaque, void *registration);
+int strict_post(void *opaque, bool send, void *data, size_t size, void *handle, void **request);
+int strict_test(void *opaque, int *done, int *sizes);
+int strict_consumed(void *opaque, int count, void *request);
 
 /* gpu.c. NULL if the calling thread has no GPU. */
 struct gpu_side *gpu_open(struct device_handle *handle);
