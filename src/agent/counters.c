@@ -23,7 +23,7 @@ struct counted_peer {
     uint32_t id;
     enum role role;
     unsigned meters, rail_count;
-    struct list rails, member;
+    struct list rails, member, unused;
     struct tally tally; /* transfers and staging; the rest is the sum of the rails' */
 };
 
@@ -31,16 +31,21 @@ void counters_init(struct counters *counters)
 {
     pthread_mutex_init(&counters->lock, NULL);
     list_init(&counters->peers);
+    list_init(&counters->unused);
     list_init(&counters->meters);
+}
+
+static void note_unused(struct counters *counters, struct counted_peer *peer)
+{
+    list_append(&counters->unused, &peer->unused);
+    counters->unused_peers++;
 }
 
 static void drop_unused(struct counters *counters, unsigned keep)
 {
-    list_for_each (peer, &counters->peers, struct counted_peer, member) {
-        if (counters->unused_peers <= keep)
-            return;
-        if (peer->meters)
-            continue;
+    for (struct counted_peer *peer;
+         counters->unused_peers > keep &&
+         (peer = list_pop(&counters->unused, struct counted_peer, unused));) {
         list_for_each (rail, &peer->rails, struct counted_rail, member)
             free(rail);
         list_remove(&peer->member);
@@ -68,7 +73,7 @@ static struct counted_peer *find_peer(struct counters *counters, enum role role,
     made->role = role;
     list_init(&made->rails);
     list_append(&counters->peers, &made->member);
-    counters->unused_peers++;
+    note_unused(counters, made);
     return made;
 }
 
@@ -110,6 +115,7 @@ void meter_open(struct meter *meter, struct counters *counters, enum role role,
         meter->counted_peer = peer;
         meter->counted_rail = rail;
         counters->unused_peers -= peer->meters++ == 0;
+        list_remove(&peer->unused);
         list_append(&counters->meters, &meter->member);
     }
     pthread_mutex_unlock(&counters->lock);
@@ -131,7 +137,8 @@ void meter_close(struct meter *meter, struct counters *counters)
         return;
     pthread_mutex_lock(&counters->lock);
     list_remove(&meter->member);
-    counters->unused_peers += --meter->counted_peer->meters == 0;
+    if (--meter->counted_peer->meters == 0)
+        note_unused(counters, meter->counted_peer);
     drop_unused(counters, MAX_UNUSED_PEERS);
     pthread_mutex_unlock(&counters->lock);
 }

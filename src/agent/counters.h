@@ -17,6 +17,7 @@ enum role {
 struct counters {
     pthread_mutex_t lock; /* innermost */
     struct list peers;    /* oldest first */
+    struct list unused;   /* those of them without a meter, longest so first */
     struct list meters;
     unsigned unused_peers;
     struct tally lost; /* takes what there was no memory to count */
