@@ -29,8 +29,6 @@ static plait_status add_endpoint(struct gateway *gateway, const char *text, stru
     int used = has_port ? snprintf(url, URL_SIZE, "%s://%.*s", scheme, length, host)
                         : snprintf(url, URL_SIZE, "%s://%.*s:%d", scheme, length, host,
                                    DEFAULT_PORT_OF_ETCD);
-    if (strchr(text, '@'))
-        return fail(error, PLAIT_ERR_INVALID, "etcd's user names and passwords are not supported");
     CURLU *parsed = curl_url();
     bool valid = length && used < URL_SIZE && (!host[length] || !host[length + 1]) &&
                  (!mark || strncasecmp(text, url, (size_t)(host - text)) == 0) && parsed &&
@@ -45,6 +43,9 @@ static plait_status add_endpoint(struct gateway *gateway, const char *text, stru
 static plait_status list_endpoints(struct gateway *gateway, const char *list, struct error *error)
 {
     static const char separators[] = ",; \t\r\n";
+    /* Before splitting, so that no error quotes a part of a password. */
+    if (strchr(list, '@'))
+        return fail(error, PLAIT_ERR_INVALID, "etcd's user names and passwords are not supported");
     while (*(list += strspn(list, separators))) {
         char item[URL_SIZE + 1];
         size_t length = strcspn(list, separators);
@@ -95,6 +96,10 @@ static void set_options(struct gateway *gateway)
 {
     CURL *easy = gateway->easy;
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+    /* Giving up a request would otherwise wait for the name server. */
+    curl_easy_setopt(easy, CURLOPT_QUICK_EXIT, 1L);
+#endif
     /* Entries hold access tokens, which a proxy meant for the web should not see. */
     curl_easy_setopt(easy, CURLOPT_PROXY, "");
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -124,6 +129,7 @@ plait_status gateway_open(struct gateway *gateway, const struct etcd_options *op
     gateway->options = *options;
     if (list_endpoints(gateway, options->endpoints, error))
         return error->status;
+    gateway->current = atomic_load(options->answering);
     gateway->multi = curl_multi_init();
     gateway->easy = curl_easy_init();
     /* A member that is cut off from its cluster should refuse, not keep a watch that hears nothing.
@@ -262,6 +268,8 @@ plait_status gateway_call(struct gateway *gateway, const char *path, json_t *req
             fail(error, status, "%s: %s", gateway->endpoints[gateway->current], cause.text);
         if (status == PLAIT_ERR_UNREACHABLE)
             gateway_move_on(gateway);
+        else if (!status)
+            atomic_store(gateway->options.answering, gateway->current);
     }
     gateway_end(gateway);
     json_decref(request);

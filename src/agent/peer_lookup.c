@@ -79,8 +79,12 @@ plait_status plait_agent_publish(plait_agent *agent, const char *where, int64_t 
     REQUIRE(timeout_ms != 0);
     if (fork_check(agent->fork_epoch, last_error()))
         return last_error()->status;
-    return discovery_publish(&agent->discovery, where,
-                             deadline_after_ms(clock_now_ns(), timeout_ms), last_error());
+    /* Another thread may destroy the agent to end the wait. */
+    ref_take(&agent->references);
+    plait_status status = discovery_publish(
+        &agent->discovery, where, deadline_after_ms(clock_now_ns(), timeout_ms), last_error());
+    agent_release(agent);
+    return status;
 }
 
 plait_status plait_agent_withdraw(plait_agent *agent, int64_t timeout_ms)
@@ -89,6 +93,9 @@ plait_status plait_agent_withdraw(plait_agent *agent, int64_t timeout_ms)
     REQUIRE(timeout_ms != 0);
     if (fork_check(agent->fork_epoch, last_error()))
         return last_error()->status;
-    return discovery_withdraw(&agent->discovery, deadline_after_ms(clock_now_ns(), timeout_ms),
-                              last_error());
+    ref_take(&agent->references);
+    plait_status status = discovery_withdraw(
+        &agent->discovery, deadline_after_ms(clock_now_ns(), timeout_ms), last_error());
+    agent_release(agent);
+    return status;
 }

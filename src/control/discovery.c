@@ -47,6 +47,8 @@ static plait_status visit_once(struct discovery *discovery, const char *host, ui
                                struct follower *follower, struct finding *finding,
                                struct error *error)
 {
+    if (atomic_load(&discovery->closed))
+        return fail(error, PLAIT_ERR_STALE, "the agent was destroyed");
     struct routes routes;
     if (fetch_resolve(host, &routes, error))
         return error->status;

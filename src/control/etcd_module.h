@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 
+#include <stdatomic.h>
+
 #define ETCD_MODULE_FILE "libplait_etcd.so"
 #define ETCD_MODULE_SYMBOL "plait_etcd_module"
 
@@ -17,8 +19,9 @@ struct etcd_client;
 
 struct etcd_options {
     const char *endpoints;
-    uint64_t patience_ns; /* for one endpoint's answer */
-    int wake_fd;          /* while it is readable, calls end with PLAIT_ERR_CANCELLED; or -1 */
+    atomic_uint *answering; /* the endpoint that answered last; an agent's clients share it */
+    uint64_t patience_ns;   /* for one endpoint's answer */
+    int wake_fd;            /* while it is readable, calls end with PLAIT_ERR_CANCELLED; or -1 */
     int (*open_socket)(int family, int type, int protocol);
     void (*close_socket)(int *fd);
 };

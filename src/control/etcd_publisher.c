@@ -11,6 +11,10 @@
 #define UPDATE_INTERVAL_NS (50 * MILLISECOND)
 #define FAREWELL_NS SECOND
 
+enum {
+    MOST_CLAIMS = 8
+};
+
 static struct etcd_key own_key(const struct etcd_publisher *publisher, const char *label)
 {
     return etcd_key_of(publisher->store, publisher->store->config->name, label);
@@ -45,9 +49,7 @@ static plait_status claim(struct etcd_publisher *publisher, struct error *error)
     struct etcd_key marker = own_key(publisher, ETCD_MARKER);
     struct etcd_transaction erase = {
         ETCD_ALWAYS, .changes = {{key.text, .erase = true}, {marker.text, .erase = true}}};
-    plait_status status = commit(publisher, &erase, &(bool){false}, error);
-    publisher->claimed = !status;
-    return status;
+    return commit(publisher, &erase, &(bool){false}, error);
 }
 
 /* The marker is written only with a new entry, since NIXL's readers complain of any other change.
@@ -70,6 +72,26 @@ static plait_status put(struct etcd_publisher *publisher, struct error *error)
     free(value);
     if (!status && !applied)
         status = fail(error, PLAIT_ERR_BUSY, "another agent has published itself under this name");
+    return status;
+}
+
+/* The agent that had the name puts its entry back when it finds it gone, and may come between the
+ * two steps. */
+static plait_status take_name(struct etcd_publisher *publisher, struct error *error)
+{
+    pthread_mutex_lock(&publisher->lock);
+    bool closed = publisher->closed;
+    publisher->has_written = true;
+    pthread_mutex_unlock(&publisher->lock);
+    if (closed)
+        return fail(error, PLAIT_ERR_CANCELLED, "the agent was destroyed");
+    plait_status status = PLAIT_ERR_BUSY;
+    for (unsigned tries = 0; tries < MOST_CLAIMS && status == PLAIT_ERR_BUSY; tries++) {
+        if (claim(publisher, error))
+            return error->status;
+        publisher->claimed = true;
+        status = put(publisher, error);
+    }
     return status;
 }
 
@@ -101,10 +123,10 @@ static plait_status publish(struct etcd_publisher *publisher, struct error *erro
         publisher->claimed = false;
         publisher->renew_ns = 0;
     }
-    if ((clock_now_ns() >= publisher->renew_ns && renew(publisher, error)) ||
-        (!publisher->claimed && claim(publisher, error)))
+    if (clock_now_ns() >= publisher->renew_ns && renew(publisher, error))
         return error->status;
-    if (atomic_exchange(&publisher->outdated, false) && put(publisher, error)) {
+    if (atomic_exchange(&publisher->outdated, false) &&
+        (publisher->claimed ? put : take_name)(publisher, error)) {
         atomic_store(&publisher->outdated, true);
         publisher->renew_ns = 0;
         return error->status;
@@ -202,6 +224,8 @@ static plait_status wish_locked(struct etcd_publisher *publisher, bool published
     atomic_store(&publisher->outdated, true);
     bell_ring(&publisher->work);
     while (publisher->fulfilled < wish) {
+        if (publisher->closed)
+            return fail(error, PLAIT_ERR_STALE, "the agent was destroyed");
         const struct error *failure = &publisher->failure;
         bool hopeless = publisher->tried >= wish && failure->status != PLAIT_ERR_UNREACHABLE;
         if (!hopeless && bell_await(&publisher->progress, &publisher->lock, deadline_ns))
@@ -230,7 +254,7 @@ void etcd_publisher_update(struct etcd_publisher *publisher)
         bell_ring(&publisher->work);
 }
 
-void etcd_publisher_init(struct etcd_publisher *publisher, const struct etcd_store *store)
+void etcd_publisher_init(struct etcd_publisher *publisher, struct etcd_store *store)
 {
     *publisher = (struct etcd_publisher){.store = store, .stop_fd = -1};
     pthread_mutex_init(&publisher->lock, NULL);
@@ -240,11 +264,13 @@ void etcd_publisher_close(struct etcd_publisher *publisher)
 {
     struct error error;
     pthread_mutex_lock(&publisher->lock);
-    if (publisher->wanted && wish_locked(publisher, false, clock_now_ns() + FAREWELL_NS, &error))
+    if (publisher->wanted && publisher->has_written &&
+        wish_locked(publisher, false, clock_now_ns() + FAREWELL_NS, &error))
         log_line(publisher->store->config->logger, PLAIT_LOG_INFO, "%s; the entry will expire",
                  error.text);
     publisher->closed = true;
     bell_ring(&publisher->work);
+    bell_ring(&publisher->progress);
     pthread_mutex_unlock(&publisher->lock);
     if (!publisher->started)
         return;

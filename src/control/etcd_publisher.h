@@ -7,7 +7,7 @@
 #include "control/etcd_store.h"
 
 struct etcd_publisher {
-    const struct etcd_store *store;
+    struct etcd_store *store;
     struct bell work;
     atomic_bool outdated;
 
@@ -16,6 +16,7 @@ struct etcd_publisher {
     pthread_t thread;
     int stop_fd;
     bool started, closed, wanted;
+    bool has_written;                  /* or tried to; until then there is nothing to withdraw */
     uint64_t wishes, tried, fulfilled; /* numbers of wishes */
     struct error failure;              /* of the latest try */
 
@@ -26,7 +27,7 @@ struct etcd_publisher {
     uint64_t renew_ns;
 };
 
-void etcd_publisher_init(struct etcd_publisher *publisher, const struct etcd_store *store);
+void etcd_publisher_init(struct etcd_publisher *publisher, struct etcd_store *store);
 /* Withdraws, if etcd answers within a second, and stops the thread. Later calls fail. */
 void etcd_publisher_close(struct etcd_publisher *publisher);
 /* Waits until the entry is there, or gone. The wish stands even if the call fails. */

@@ -69,8 +69,8 @@ static int open_socket(int family, int type, int protocol)
     return DESCRIPTOR_OPEN(socket(family, type | SOCK_CLOEXEC, protocol));
 }
 
-plait_status etcd_session_open(struct etcd_session *session, const struct etcd_store *store,
-                               int wake_fd, struct error *error)
+plait_status etcd_session_open(struct etcd_session *session, struct etcd_store *store, int wake_fd,
+                               struct error *error)
 {
     if (!*store->endpoints)
         return fail(error, PLAIT_ERR_INVALID,
@@ -80,8 +80,12 @@ plait_status etcd_session_open(struct etcd_session *session, const struct etcd_s
     /* A stalled member must leave time to renew the lease with another. */
     const struct settings *settings = store->config->settings;
     struct etcd_options options = {
-        store->endpoints, min_u64(settings->connect_timeout_ns, settings->etcd_lease_ns / 2),
-        wake_fd, open_socket, descriptor_close};
+        store->endpoints,
+        &store->answering,
+        min_u64(settings->connect_timeout_ns, settings->etcd_lease_ns / 2),
+        wake_fd,
+        open_socket,
+        descriptor_close};
     return session->module->open(&options, &session->client, error);
 }
 

@@ -15,6 +15,7 @@ struct etcd_store {
     const struct discovery_config *config;
     char endpoints[SETTING_TEXT_SIZE]; /* empty without etcd */
     char prefix[SETTING_TEXT_SIZE + 1];
+    atomic_uint answering; /* see struct etcd_options */
 };
 
 struct etcd_key {
@@ -33,8 +34,8 @@ plait_status etcd_store_init(struct etcd_store *store, const struct discovery_co
 struct etcd_key etcd_key_of(const struct etcd_store *store, const char *name, const char *label);
 
 /* Loads the module. See struct etcd_options for `wake_fd`. */
-plait_status etcd_session_open(struct etcd_session *session, const struct etcd_store *store,
-                               int wake_fd, struct error *error);
+plait_status etcd_session_open(struct etcd_session *session, struct etcd_store *store, int wake_fd,
+                               struct error *error);
 void etcd_session_close(struct etcd_session *session);
 
 /* The agent's own entry, from malloc(); sealed if it is confidential. */

@@ -177,7 +177,7 @@ plait_status etcd_watcher_follow(struct etcd_watcher *watcher, struct follower *
     return status;
 }
 
-void etcd_watcher_init(struct etcd_watcher *watcher, const struct etcd_store *store,
+void etcd_watcher_init(struct etcd_watcher *watcher, struct etcd_store *store,
                        struct followers *followers)
 {
     *watcher = (struct etcd_watcher){store, followers, .wake_fd = -1, .stop_fd = -1};

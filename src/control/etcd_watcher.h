@@ -7,7 +7,7 @@
 #include "control/etcd_store.h"
 
 struct etcd_watcher {
-    const struct etcd_store *store;
+    struct etcd_store *store;
     struct followers *followers;
 
     pthread_mutex_t lock; /* before the followers' */
@@ -20,7 +20,7 @@ struct etcd_watcher {
     struct etcd_session watching, checking;
 };
 
-void etcd_watcher_init(struct etcd_watcher *watcher, const struct etcd_store *store,
+void etcd_watcher_init(struct etcd_watcher *watcher, struct etcd_store *store,
                        struct followers *followers);
 /* Stops the thread. Later calls fail. */
 void etcd_watcher_close(struct etcd_watcher *watcher);

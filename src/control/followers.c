@@ -47,11 +47,15 @@ void follower_tell(struct follower *follower)
     follower->left(follower);
 }
 
-void followers_tell(struct followers *followers, enum source source, const char *name)
+void followers_tell(struct followers *followers, const char *name, const struct address *listener)
 {
     pthread_mutex_lock(&followers->lock);
-    list_for_each (follower, &followers->all, struct follower, member)
-        if (follower->origin.source == source && strcmp(follower->origin.name, name) == 0)
+    list_for_each (follower, &followers->all, struct follower, member) {
+        const struct origin *origin = &follower->origin;
+        if (origin->source == SOURCE_NIXL && strcmp(origin->name, name) == 0 &&
+            (!listener || (address_same_ip(listener, &origin->listener) &&
+                           listener->port == origin->listener.port)))
             follower_tell(follower);
+    }
     pthread_mutex_unlock(&followers->lock);
 }

@@ -3,6 +3,7 @@
 #ifndef PLAIT_CONTROL_FOLLOWERS_H
 #define PLAIT_CONTROL_FOLLOWERS_H
 
+#include "base/address.h"
 #include "base/error.h"
 #include "base/list.h"
 
@@ -17,6 +18,7 @@ enum source {
 struct origin {
     enum source source;
     char name[PLAIT_MAX_NAME + 1];
+    struct address listener; /* NIXL only: where it was fetched; zero if it was sent to us */
 
     /* etcd only. A lease, or without one the revision that created it, tells an entry from its
      * successor. */
@@ -47,8 +49,8 @@ void followers_add(struct followers *followers, struct follower *follower,
 void followers_remove(struct followers *followers, struct follower *follower);
 /* Calls `left` again if it has been called, for one who was not ready then. */
 void followers_repeat(struct followers *followers, struct follower *follower);
-/* Tells all who follow this name from this source. */
-void followers_tell(struct followers *followers, enum source source, const char *name);
+/* Tells those who got this name by NIXL's protocol: from `listener`, or with NULL from anywhere. */
+void followers_tell(struct followers *followers, const char *name, const struct address *listener);
 /* Tells one, under the lock. */
 void follower_tell(struct follower *follower);
 

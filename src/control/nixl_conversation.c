@@ -6,8 +6,7 @@
 
 #define MAX_FRAME_BYTES (3 * (size_t)MAX_METADATA_BYTES)
 enum {
-    /* Past this, the longest quiet gives way. Until it has, a few more may wait. */
-    MAX_ACCEPTED = 4096,
+    /* Past the desk's limit, the longest quiet gives way. Until it has, a few more may wait. */
     MAX_WAITING = 256,
     STEPS_PER_TURN = 16
 };
@@ -21,8 +20,10 @@ static void take_invalidation(struct conversation *conversation)
         return;
     memcpy(name, frame->argument, frame->size);
     nixl_frame_clear(&conversation->answer);
-    guests_remove(&desk->guests, guests_find(&desk->guests, name));
-    followers_tell(desk->followers, SOURCE_NIXL, name);
+    /* A listener that we dialled speaks only for itself: others may have the same name. */
+    if (!conversation->dialled)
+        guests_remove(&desk->guests, guests_find(&desk->guests, name));
+    followers_tell(desk->followers, name, conversation->dialled ? &conversation->address : NULL);
 }
 
 static void take_load(struct conversation *conversation)
@@ -205,7 +206,7 @@ static void run_conversation(struct actor *actor)
     struct nixl_desk *desk = conversation->desk;
     pthread_mutex_lock(&desk->lock);
     struct error *error = &conversation->stream->error;
-    if (!list_linked(&conversation->member) && desk->accepted > MAX_ACCEPTED)
+    if (!list_linked(&conversation->member) && desk->accepted > desk->most_accepted)
         make_room(desk);
     list_remove(&conversation->member);
     list_append(&desk->conversations, &conversation->member);
@@ -241,7 +242,7 @@ plait_status conversation_start(struct nixl_desk *desk, struct tcp_stream *strea
                                 const struct address *dialled, struct conversation **started,
                                 struct error *error)
 {
-    bool full = !dialled && desk->accepted >= MAX_ACCEPTED + MAX_WAITING;
+    bool full = !dialled && desk->accepted >= desk->most_accepted + MAX_WAITING;
     struct conversation *made = stream && !full ? calloc(1, sizeof *made) : NULL;
     if (!made) {
         tcp_stream_free(stream);

@@ -4,10 +4,25 @@
 #include "control/nixl_blob.h"
 #include "control/nixl_conversation.h"
 
+#include <sys/resource.h>
+
+enum {
+    MAX_ACCEPTED = 4096
+};
+
+/* Clients stay connected, and must leave most descriptors to channels and to the application. */
+static unsigned most_accepted(void)
+{
+    struct rlimit descriptors = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    return (unsigned)min_u64(descriptors.rlim_cur / 4, MAX_ACCEPTED);
+}
+
 void nixl_desk_init(struct nixl_desk *desk, const struct discovery_config *config,
                     struct followers *followers)
 {
-    *desk = (struct nixl_desk){.config = config, .followers = followers};
+    *desk = (struct nixl_desk){
+        .config = config, .followers = followers, .most_accepted = most_accepted()};
     pthread_mutex_init(&desk->opening, NULL);
     pthread_mutex_init(&desk->lock, NULL);
     list_init(&desk->conversations);
@@ -87,12 +102,12 @@ static plait_status ask(struct conversation *conversation, uint64_t deadline_ns,
 
 /* Under the lock, so that no invalidation slips between the two steps. */
 static plait_status load_and_follow(struct nixl_desk *desk, const void *bytes, size_t size,
-                                    struct follower *follower, struct metadata **metadata,
-                                    struct error *error)
+                                    struct address listener, struct follower *follower,
+                                    struct metadata **metadata, struct error *error)
 {
     if (metadata_decode_either(bytes, size, metadata, error))
         return error->status;
-    struct origin origin = {.source = SOURCE_NIXL};
+    struct origin origin = {.source = SOURCE_NIXL, .listener = listener};
     memcpy(origin.name, (*metadata)->name, sizeof origin.name);
     followers_add(desk->followers, follower, &origin);
     return PLAIT_OK;
@@ -114,8 +129,8 @@ static plait_status converse(struct nixl_desk *desk, const struct address *addre
     plait_status status = ask(conversation, deadline_ns, error);
     const struct nixl_frame *answer = &conversation->answer;
     if (!status && follower)
-        status = answer->begun ? load_and_follow(desk, answer->argument, answer->size, follower,
-                                                 metadata, error)
+        status = answer->begun ? load_and_follow(desk, answer->argument, answer->size, *address,
+                                                 follower, metadata, error)
                                : fail(error, PLAIT_ERR_UNREACHABLE, "the agent there withdrew");
     conversation_leave(conversation);
     return status;
@@ -143,7 +158,8 @@ plait_status nixl_desk_find(struct nixl_desk *desk, const char *name, struct fol
     pthread_mutex_lock(&desk->lock);
     const struct guest *guest = guests_find(&desk->guests, name);
     plait_status status =
-        guest ? load_and_follow(desk, guest->bytes, guest->size, follower, metadata, error)
+        guest ? load_and_follow(desk, guest->bytes, guest->size, (struct address){0}, follower,
+                                metadata, error)
               : fail(error, PLAIT_ERR_UNREACHABLE,
                      "it has not published itself to this agent, and PLAIT_ETCD is not set");
     pthread_mutex_unlock(&desk->lock);

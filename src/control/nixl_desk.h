@@ -13,6 +13,7 @@
 struct nixl_desk {
     const struct discovery_config *config;
     struct followers *followers;
+    unsigned most_accepted;
 
     pthread_mutex_t opening; /* the only lock that the control thread takes */
     struct loop loop;

@@ -2,6 +2,9 @@
 #include "etcd_server.h"
 #include "peers.h"
 
+#include <dlfcn.h>
+#include <netdb.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/socket.h>
 
@@ -147,7 +150,7 @@ static void endpoints_that_refuse_or_stall_are_passed_over(void **state)
     uint16_t refusing = 0;
     uint16_t silent = 0;
     own_descriptor(bind_free_port(&refusing));
-    assert_int_equal(listen(*own_descriptor(bind_free_port(&silent)), 16), 0);
+    silent_port(&silent);
     const char *const *settings =
         SETTINGS(text("etcd=127.0.0.1:%u, http://127.0.0.1:%u/;%s", refusing, silent, etcd.url),
                  "connect_timeout=300ms");
@@ -155,6 +158,30 @@ static void endpoints_that_refuse_or_stall_are_passed_over(void **state)
     plait_peer *peer = connect_by_address(start("a", settings), "name://b");
     drop(b);
     assert_eventually(is_invalidated(peer));
+}
+
+static void a_stalled_endpoint_is_not_tried_again_while_another_answers(void **state)
+{
+    uint16_t silent = 0;
+    int door = silent_port(&silent);
+    plait_agent *b = published(AGENT("b", PLAIN));
+    plait_agent *a = start("a", SETTINGS(text("etcd=127.0.0.1:%u,%s", silent, etcd.url),
+                                         "connect_timeout=60min", "etcd_lease=60min"));
+    assert_ok(try_connect(a, "name://b"));
+    while (is_readable(door, 0))
+        close(accept(door, NULL, NULL));
+    plait_peer *peer = connect_by_address(a, "name://b");
+    drop(b);
+    assert_eventually(is_invalidated(peer));
+    assert_false(is_readable(door, 0));
+}
+
+static void destroying_an_agent_ends_a_publish_that_waits(void **state)
+{
+    uint16_t port = 0;
+    int door = silent_port(&port);
+    assert_destruction_ends_publish(start("a", SETTINGS(text("etcd=127.0.0.1:%u", port))), "etcd",
+                                    door);
 }
 
 static void a_secret_seals_the_entry_and_refuses_plain_ones(void **state)
@@ -187,7 +214,7 @@ static void bad_endpoints_are_named(void **state)
                                            {"ftp://127.0.0.1:1", "is not an endpoint"},
                                            {"127.0.0.1:99999", "is not an endpoint"},
                                            {"127.0.0.1:1/v3", "is not an endpoint"},
-                                           {"me:word@127.0.0.1:1", "passwords"}};
+                                           {"me:pass,word@127.0.0.1:1", "passwords"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++)
         assert_error(plait_agent_publish(start("b", SETTINGS(text("etcd=%s", cases[i][0]))), "etcd",
                                          patience_ms()),
@@ -206,6 +233,39 @@ static void a_frozen_etcd_holds_up_neither_calls_nor_destruction(void **state)
     assert_error(plait_peer_refresh(peer, patience_ms()), PLAIT_ERR_STALE, "destroyed");
 }
 
+#define STALLED_HOST "stalled.invalid"
+static sem_t name_server;
+
+/* Stands in for a name server that answers about one host only once the test has ended. */
+PLAIT_API int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
+                          struct addrinfo **pai)
+{
+    if (!name || strcmp(name, STALLED_HOST) != 0)
+        return ((__typeof__(&getaddrinfo))dlsym(RTLD_NEXT, "getaddrinfo"))(name, service, req, pai);
+    sem_wait(&name_server);
+    sem_post(&name_server);
+    return EAI_AGAIN;
+}
+
+static void release_name_server(void *semaphore)
+{
+    sem_post(semaphore);
+}
+
+static void a_stalled_name_server_holds_up_neither_calls_nor_destruction(void **state)
+{
+    size_t descriptors = count_descriptors();
+    sem_init(&name_server, 0, 0);
+    own(&name_server, release_name_server);
+    plait_agent *a = start("a", SETTINGS("etcd=" STALLED_HOST));
+    assert_error(plait_connect(a, "name://b", 20, &(plait_peer *){NULL}), PLAIT_ERR_UNREACHABLE,
+                 "no answer in time");
+    assert_error(plait_agent_publish(a, "etcd", 20), PLAIT_ERR_UNREACHABLE, "no answer in time");
+    drop(a);
+    drop(&name_server);
+    assert_eventually(count_descriptors() <= descriptors);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -217,10 +277,13 @@ int main(int argc, char **argv)
         TEST(transfers_outlast_an_outage_longer_than_the_lease),
         TEST(agents_publish_and_watch_again_after_etcd_lost_its_data),
         TEST(endpoints_that_refuse_or_stall_are_passed_over),
+        TEST(a_stalled_endpoint_is_not_tried_again_while_another_answers),
+        TEST(destroying_an_agent_ends_a_publish_that_waits),
         TEST(a_secret_seals_the_entry_and_refuses_plain_ones),
         TEST(metadata_that_etcd_refuses_as_too_large_says_so),
         TEST(bad_endpoints_are_named),
         TEST(a_frozen_etcd_holds_up_neither_calls_nor_destruction),
+        TEST(a_stalled_name_server_holds_up_neither_calls_nor_destruction),
     };
     unsetenv("NIXL_ETCD_ENDPOINTS");
     unsetenv("NIXL_ETCD_NAMESPACE");

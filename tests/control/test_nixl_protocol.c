@@ -171,8 +171,7 @@ static void a_secret_or_no_listener_keeps_the_protocol_out(void **state)
 static void a_server_cannot_ask_a_client_for_what_it_did_not_publish(void **state)
 {
     uint16_t port = 0;
-    int door = *own_descriptor(bind_free_port(&port));
-    assert_int_equal(listen(door, 4), 0);
+    int door = silent_port(&port);
     plait_agent *a = START_AGENT(.settings = SETTINGS("connect_timeout=60min"));
     assert_error(plait_connect(a, text("nixl://127.0.0.1:%u", port), 20, &(plait_peer *){NULL}),
                  PLAIT_ERR_UNREACHABLE, "no answer in time");
@@ -206,25 +205,48 @@ static void bad_frames_cost_only_their_own_connection(void **state)
     ask(patient);
 }
 
-static void past_the_limit_the_longest_quiet_client_gives_way(void **state)
+static void restore_limit(void *limit)
 {
-    struct rlimit limit;
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    if (limit.rlim_max < 9000 || setrlimit(RLIMIT_NOFILE, &limit)) {
-        print_message("needs 9000 descriptors\n");
-        skip();
-    }
+    setrlimit(RLIMIT_NOFILE, limit);
+}
+
+static void clients_get_a_quarter_of_the_descriptors_and_the_longest_quiet_gives_way(void **state)
+{
+    static struct rlimit before;
+    assert_int_equal(getrlimit(RLIMIT_NOFILE, &before), 0);
+    own(&before, restore_limit);
+    assert_int_equal(setrlimit(RLIMIT_NOFILE, &(struct rlimit){400, before.rlim_max}), 0);
     plait_agent *b = LISTENER("b", QUIET);
     int active = *call(b);
     int quiet = *call(b);
     ask(active);
     ask(quiet);
     ask(active);
-    for (int count = 2; count <= 4096; count++)
-        say(*call(b), "SEND", "", 0, 0);
+    for (int count = 2; count <= 400 / 4; count++)
+        ask(*call(b));
     assert_dropped(quiet);
     ask(active);
+}
+
+static void a_listener_that_leaves_does_not_take_its_namesake_along(void **state)
+{
+    plait_agent *a = START_AGENT(.name = "a");
+    plait_agent *leaving = LISTENER("host", QUIET);
+    plait_agent *staying = LISTENER("host", QUIET);
+    plait_peer *kept = connect_by_address(a, nixl_address(staying));
+    plait_peer *lost = connect_by_address(a, nixl_address(leaving));
+    drop(leaving);
+    assert_eventually(is_invalidated(lost));
+    assert_false(is_invalidated(kept));
+    assert_reaches(kept, staying);
+}
+
+static void destroying_an_agent_ends_a_publish_that_waits(void **state)
+{
+    uint16_t port = 0;
+    int door = silent_port(&port);
+    assert_destruction_ends_publish(START_AGENT(.name = "a"), text("nixl://127.0.0.1:%u", port),
+                                    door);
 }
 
 static void metadata_outlives_the_connection_that_brought_it(void **state)
@@ -263,7 +285,9 @@ int main(int argc, char **argv)
         TEST(a_secret_or_no_listener_keeps_the_protocol_out),
         TEST(a_server_cannot_ask_a_client_for_what_it_did_not_publish),
         TEST(bad_frames_cost_only_their_own_connection),
-        TEST(past_the_limit_the_longest_quiet_client_gives_way),
+        TEST(clients_get_a_quarter_of_the_descriptors_and_the_longest_quiet_gives_way),
+        TEST(a_listener_that_leaves_does_not_take_its_namesake_along),
+        TEST(destroying_an_agent_ends_a_publish_that_waits),
         TEST(metadata_outlives_the_connection_that_brought_it),
         TEST(bad_addresses_and_names_are_explained),
     };
