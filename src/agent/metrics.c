@@ -165,10 +165,9 @@ static bool is_port(const char *text, size_t length)
     return length && length <= strlen("65535") && strspn(text, "0123456789") == length;
 }
 
-/* "[HOST:]PORT[-PORT]": the first free port of a range, so that ranks can share the setting. */
-static plait_status open_port(struct tcp_port *port, const char *setting, struct error *error)
+plait_status metrics_parse(const char *setting, struct address *address, unsigned long *last_port,
+                           struct error *error)
 {
-    static const struct host no_devices;
     const char *colon = strrchr(setting, ':');
     const char *first = colon ? colon + 1 : setting;
     const char *dash = strchrnul(first, '-');
@@ -177,15 +176,25 @@ static plait_status open_port(struct tcp_port *port, const char *setting, struct
         return fail(error, PLAIT_ERR_INVALID,
                     "\"%.64s\" is not like 9400, 10.0.0.1:9400 or :9400-9407", setting);
     char text[SETTING_TEXT_SIZE + 16];
-    struct address address;
     snprintf(text, sizeof text, "%s%.*s", colon ? "" : "127.0.0.1:", (int)(dash - setting),
              setting);
-    if (address_resolve(text, 0, &address, &(size_t){1}, error))
+    if (address_resolve(text, 0, address, &(size_t){1}, error))
         return error->status;
-    unsigned long last_port = strtoul(last, NULL, 10);
-    if (last_port > UINT16_MAX || last_port - address.port >= MAX_PORTS)
+    *last_port = strtoul(last, NULL, 10);
+    if (*last_port > UINT16_MAX || *last_port - address->port >= MAX_PORTS)
         return fail(error, PLAIT_ERR_INVALID, "%s is not a range of 1 to %d ports", first,
                     MAX_PORTS);
+    return PLAIT_OK;
+}
+
+/* The first free port of the range, so that ranks can share the setting. */
+static plait_status open_port(struct tcp_port *port, const char *setting, struct error *error)
+{
+    static const struct host no_devices;
+    struct address address = {0};
+    unsigned long last_port = 0;
+    if (metrics_parse(setting, &address, &last_port, error))
+        return error->status;
     plait_status status = PLAIT_OK;
     while ((status = tcp_port_open(port, &address, &no_devices, error)) == PLAIT_ERR_SYSTEM &&
            address.port++ < last_port)

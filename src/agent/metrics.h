@@ -2,12 +2,16 @@
 #ifndef PLAIT_AGENT_METRICS_H
 #define PLAIT_AGENT_METRICS_H
 
+#include "base/address.h"
 #include "base/error.h"
 
 #include <stdio.h>
 
 struct metrics;
 
+/* Reads "[HOST:]PORT[-PORT]". */
+plait_status metrics_parse(const char *setting, struct address *address, unsigned long *last_port,
+                           struct error *error);
 /* Listens where the setting `metrics` says, if anywhere, on a thread of its own. After a failure
  * too, metrics_stop() cleans up. */
 plait_status metrics_start(plait_agent *agent, struct metrics **metrics, struct error *error);

@@ -127,6 +127,9 @@ def test_nics_in_one_subnet_get_advice_that_mends_them(rails, examine):
         (["--backend", "ucx"], {"PLAIT_UCX_LIBRARY": "/missing/libucp.so"}, "ucx does not load"),
         (["--rails", "nic9"], {}, 'no interface "nic9"'),
         ([], {"PLAIT_CHANNELS": "many"}, "PLAIT_CHANNELS"),
+        ([], {"PLAIT_BIND": "1/2"}, "bind: "),
+        ([], {"PLAIT_ADVERTISE": "1/2"}, "advertise"),
+        ([], {"PLAIT_METRICS": "9407-9400"}, "metrics: "),
     ],
 )
 def test_what_would_stop_an_agent_is_a_fault(plait, arguments, env, cause):
@@ -134,6 +137,13 @@ def test_what_would_stop_an_agent_is_a_fault(plait, arguments, env, cause):
     assert run.returncode == 1
     findings = json.loads(run.stdout)["findings"]
     assert any(each["severity"] == "fault" and cause in each["problem"] for each in findings)
+
+
+def test_an_etcd_that_cannot_be_used_is_advice_that_keeps_its_password(plait):
+    run = plait.run("doctor", "--json", env={"NIXL_ETCD_ENDPOINTS": "me:hush,now@127.0.0.1"})
+    assert run.returncode == 0
+    assert "publish in etcd" in advice(json.loads(run.stdout))
+    assert "hush" not in run.stdout + run.stderr
 
 
 def test_tcpx_is_refused_until_the_variables_shown_are_exported(

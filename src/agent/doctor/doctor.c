@@ -34,6 +34,7 @@ plait_status plait_diagnose(const char *const *settings, bool json, char **repor
     doctor->overrides = settings;
     doctor->devmem = devmem_of_kernel();
     load_settings(doctor);
+    examine_addresses(doctor);
     examine_nics(doctor);
     examine_kernel(doctor);
     examine_gpus(doctor);

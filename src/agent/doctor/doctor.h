@@ -26,6 +26,7 @@ struct doctor {
     uint64_t nics_near_gpus; /* as bits; set by examine_gpus() */
 };
 
+void examine_addresses(struct doctor *doctor);
 void examine_nics(struct doctor *doctor);
 /* These come after examine_nics(). */
 void examine_kernel(struct doctor *doctor);
