@@ -77,8 +77,11 @@ static void read_flags(struct demo *demo, int argc, char **argv)
         const char **values[] = {&demo->ip,   &demo->peer,    &size,      &port,
                                  &demo->name, &demo->backend, &demo->etcd};
         for (size_t i = 0; i < sizeof values / sizeof *values; i++)
-            if (flags[i].val == flag)
+            if (flags[i].val == flag) {
+                if (!*optarg)
+                    quit(demo, EXIT_USAGE, "--%s needs a value", flags[i].name);
                 *values[i] = optarg;
+            }
     }
     char *rest = NULL;
     demo->port = strtol(port, &rest, 10);

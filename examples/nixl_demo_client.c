@@ -14,9 +14,13 @@ static plait_peer *meet_server(struct demo *demo)
         snprintf(address, sizeof address, "name://%s", demo->peer);
         printf("[client] Requesting metadata from etcd at %s\n", demo->etcd);
     } else {
-        bool ipv6 = strchr(demo->ip, ':') && *demo->ip != '[';
-        snprintf(address, sizeof address, ipv6 ? "nixl://[%s]:%ld" : "nixl://%s:%ld", demo->ip,
-                 demo->port);
+        const char *colon = strchr(demo->ip, ':');
+        bool ipv6 = colon != strrchr(demo->ip, ':') && *demo->ip != '[';
+        if (*demo->ip == '[' ? strstr(demo->ip, "]:") != NULL : colon && !ipv6)
+            snprintf(address, sizeof address, "nixl://%s", demo->ip); /* it has its own port */
+        else
+            snprintf(address, sizeof address, ipv6 ? "nixl://[%s]:%ld" : "nixl://%s:%ld", demo->ip,
+                     demo->port);
         printf("[client] Requesting metadata from %s\n", address + strlen("nixl://"));
     }
     plait_peer *server = NULL;
@@ -78,11 +82,10 @@ int main(int argc, char **argv)
         quit(&demo, EXIT_USAGE, "--ip is required: the address of the server");
 
     start_agent(&demo, NULL);
-    for (uint64_t i = 0; i < demo.size; i++)
-        demo.buffer[i] = (uint8_t)('A' + i % 26);
-
     plait_peer *server = meet_server(&demo);
     plait_region *target = find_buffer(&demo, server);
+    for (uint64_t i = 0; i < demo.size; i++)
+        demo.buffer[i] = (uint8_t)('A' + i % 26);
     write_buffer(&demo, server, target);
 
     plait_region_close(target);

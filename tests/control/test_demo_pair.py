@@ -77,7 +77,8 @@ def test_the_manual_shows_that_output(source_dir):
 def test_a_size_above_the_servers_is_refused_and_a_smaller_one_works(start, server, client):
     serving, _, way = start_server(start, server, "--size", "4K", **NO_UCX)
     assert "buffer has only 4096" in finish(start(client, *way, "--size", 4097), code=1)[1]
-    assert "server has no UCX" in finish(start(client, *way, "--size", 100))[1]
+    with_port = f"127.0.0.1:{way[-1]}"
+    assert "server has no UCX" in finish(start(client, "--ip", with_port, "--size", 100))[1]
     assert "from nixl-demo-client: nixl-demo-complete\n[server] Received 100 " in finish(serving)[0]
 
 
@@ -144,6 +145,8 @@ def test_bad_flags_and_a_missing_server_are_explained(start, server, client, lon
         (start(client, *way, "--backend", "ucx", **NO_UCX), 1, "libucp"),
         (start(client), 2, "--ip is required"),
         (start(client, "--ip"), 2, "--ip needs a value"),
+        (start(client, "--ip", ""), 2, "--ip needs a value"),
+        (start(client, "--etcd="), 2, "--etcd needs a value"),
         (start(client, *way, "--size", "0"), 2, "--size must be above 0"),
         (start(client, *way, "--size", "lots"), 2, "--size must be"),
         (start(client, *way, "--backend", "rdma"), 2, "--backend must be"),
