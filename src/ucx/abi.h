@@ -51,7 +51,9 @@ typedef int8_t ucx_status;
     X(HANDLER_CALLBACK, UCP_AM_HANDLER_PARAM_FIELD_CB, 1 << 2)                                     \
     X(HANDLER_ARGUMENT, UCP_AM_HANDLER_PARAM_FIELD_ARG, 1 << 3)                                    \
     X(WHOLE_MESSAGE, UCP_AM_FLAG_WHOLE_MSG, 1 << 0)                                                \
+    X(SEND_REPLY, UCP_AM_SEND_FLAG_REPLY, 1 << 0)                                                  \
     X(SEND_EAGER, UCP_AM_SEND_FLAG_EAGER, 1 << 1)                                                  \
+    X(CAME_WITH_REPLY, UCP_AM_RECV_ATTR_FIELD_REPLY_EP, 1 << 0)                                    \
     X(CAME_BY_RENDEZVOUS, UCP_AM_RECV_ATTR_FLAG_RNDV, 1 << 17)                                     \
     X(LOG_FATAL, UCS_LOG_LEVEL_FATAL, 0)                                                           \
     X(LOG_WARN, UCS_LOG_LEVEL_WARN, 2)                                                             \
@@ -128,14 +130,17 @@ struct ucx_op_params {
 
 struct ucx_arrival {
     uint64_t recv_attr;
+    void *reply_ep;
 };
+
+typedef ucx_status ucx_handler_fn(void *argument, const void *header, size_t header_size,
+                                  void *data, size_t size, const struct ucx_arrival *arrival);
 
 struct ucx_handler_params {
     uint64_t field_mask;
     unsigned id;
     uint32_t flags;
-    ucx_status (*cb)(void *argument, const void *header, size_t header_size, void *data,
-                     size_t size, const struct ucx_arrival *arrival);
+    ucx_handler_fn *cb;
     void *arg;
 };
 

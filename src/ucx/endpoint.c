@@ -1,4 +1,4 @@
-/* The connection to one peer: its keys, its queue of jobs, and when to give up on it. */
+/* The way to one peer: its keys, its queue of jobs, and when to give up on it. */
 #include "ucx/internal.h"
 
 #include <search.h>
@@ -28,6 +28,7 @@ struct ucx_endpoint *ucx_endpoint_new(struct ucx_worker *worker, struct opaque a
     endpoint->references = 1;
     endpoint->worker = worker;
     endpoint->foreign = foreign;
+    endpoint->address_size = address.size;
     memcpy(endpoint->address, address.bytes, address.size);
     list_init(&endpoint->member);
     list_init(&endpoint->busy);
@@ -69,8 +70,7 @@ static void destroy_key(void *node)
     free(key);
 }
 
-/* Only while no request is in flight. */
-static void forget_keys(struct ucx_endpoint *endpoint)
+void endpoint_forget_keys(struct ucx_endpoint *endpoint)
 {
     tdestroy(endpoint->keys, destroy_key);
     endpoint->keys = NULL;
@@ -116,15 +116,6 @@ plait_status endpoint_key(struct ucx_endpoint *endpoint, const plait_region *rem
     return PLAIT_OK;
 }
 
-static void note_failure(void *argument, void *connection, ucx_status status)
-{
-    struct ucx_endpoint *endpoint = argument;
-    if (connection != endpoint->connection)
-        return;
-    endpoint->failure = status;
-    endpoint_make_busy(endpoint);
-}
-
 void endpoint_stop_jobs(struct ucx_endpoint *endpoint, const struct error *why)
 {
     list_for_each (job, &endpoint->jobs, struct ucx_job, member)
@@ -143,54 +134,6 @@ static void cut(struct ucx_endpoint *endpoint, const struct error *why, bool pee
     endpoint_disconnect(endpoint, true);
 }
 
-static bool endpoint_connect(struct ucx_endpoint *endpoint, struct error *error)
-{
-    if (endpoint->connection)
-        return true;
-    forget_keys(endpoint);
-    /* NIXL cannot connect back to an endpoint that does not handle a peer's failure. */
-    struct ucx_ep_params params = {.field_mask =
-                                       UCX_EP_ADDRESS | UCX_EP_ERROR_MODE | UCX_EP_ERROR_HANDLER,
-                                   .address = endpoint->address,
-                                   .err_mode = UCX_ERROR_MODE_PEER,
-                                   .err_handler = {note_failure, endpoint}};
-    void *connection = NULL;
-    ucx_status status = ucx.ep_create(endpoint->worker->handle, &params, &connection);
-    if (status != UCX_OK) {
-        fail(error, PLAIT_ERR_UNREACHABLE, "UCX cannot connect: %s", ucx.status_text(status));
-        return false;
-    }
-    endpoint->connection = connection;
-    list_append(&endpoint->worker->endpoints, &endpoint->member);
-    return true;
-}
-
-static void closed(void *request, ucx_status status, void *worker)
-{
-    (void)status;
-    ((struct ucx_worker *)worker)->closing--;
-    ucx.request_free(request);
-}
-
-/* UCX pairs our connection with the peer's to us, so force breaks that one too. */
-void endpoint_disconnect(struct ucx_endpoint *endpoint, bool by_force)
-{
-    void *connection = endpoint->connection;
-    if (!endpoint->requests)
-        forget_keys(endpoint);
-    if (!connection)
-        return;
-    struct ucx_op_params params = {.op_attr_mask =
-                                       UCX_OP_FLAGS | UCX_OP_CALLBACK | UCX_OP_USER_DATA,
-                                   .flags = by_force || endpoint->failure ? UCX_CLOSE_FORCE : 0,
-                                   .cb = closed,
-                                   .user_data = endpoint->worker};
-    endpoint->connection = NULL;
-    list_remove(&endpoint->member);
-    endpoint->worker->closing += ucx_is_request(ucx.ep_close(connection, &params));
-    endpoint->failure = UCX_OK;
-}
-
 void ucx_endpoint_close(struct ucx_endpoint *endpoint, plait_status status, const char *reason)
 {
     struct ucx_worker *worker = endpoint->worker;
@@ -201,7 +144,7 @@ void ucx_endpoint_close(struct ucx_endpoint *endpoint, plait_status status, cons
     worker_tell(worker, NEWS_OF_WORK);
     gate_close(&endpoint->posted);
     worker_lock(worker);
-    endpoint_disconnect(endpoint, false);
+    endpoint_park(endpoint);
     worker_unlock(worker);
     worker_tell(worker, NEWS_OF_WORK);
 }
@@ -209,7 +152,8 @@ void ucx_endpoint_close(struct ucx_endpoint *endpoint, plait_status status, cons
 void endpoint_review(struct ucx_endpoint *endpoint)
 {
     uint64_t now_ns = endpoint->worker->now_ns;
-    uint64_t silent_ns = endpoint->requests ? elapsed_ns(now_ns, endpoint->heard_ns) : 0;
+    bool is_owed = endpoint->requests || endpoint->identity == IDENTITY_ASKED;
+    uint64_t silent_ns = is_owed ? elapsed_ns(now_ns, endpoint->heard_ns) : 0;
     uint64_t timeout_ns = endpoint->worker->config.settings->peer_timeout_ns;
     bool overdue = false;
     list_for_each (job, &endpoint->jobs, struct ucx_job, member) {
@@ -236,28 +180,39 @@ static struct ucx_job *next_to_issue(struct ucx_endpoint *endpoint)
     return job ? job : list_first(&endpoint->large_to_issue, struct ucx_job, queued);
 }
 
+static bool may_issue(const struct ucx_endpoint *endpoint)
+{
+    /* A new connection waits until the requests of the old one have come back. */
+    bool ready =
+        endpoint->connection ? endpoint->identity == IDENTITY_ACCEPTED : !endpoint->requests;
+    return ready && !endpoint->failure && window_has_room(endpoint);
+}
+
 bool endpoint_turn(struct ucx_endpoint *endpoint, unsigned budget)
 {
-    bool worked = endpoint->failure != UCX_OK;
+    bool is_stranger = endpoint->identity == IDENTITY_WRONG && !endpoint->closed.status;
+    bool worked = endpoint->failure || is_stranger;
     struct error why;
-    if (worked) {
+    if (is_stranger) {
+        fail(&endpoint->closed, PLAIT_ERR_STALE,
+             "another agent answers at its UCX address now; load the new metadata");
+        endpoint_stop_jobs(endpoint, &endpoint->closed);
+    }
+    if (endpoint->failure) {
         fail(&why, PLAIT_ERR_UNREACHABLE, "UCX lost the connection: %s",
              ucx.status_text(endpoint->failure));
         cut(endpoint, &why, true);
     }
-    /* A new connection waits until the requests of the old one have come back. */
-    for (struct ucx_job *job;
-         budget && window_has_room(endpoint) && !endpoint->failure &&
-         (endpoint->connection || !endpoint->requests) && (job = next_to_issue(endpoint));
+    for (struct ucx_job *job; budget && may_issue(endpoint) && (job = next_to_issue(endpoint));
          worked = true) {
-        if (endpoint_connect(endpoint, &why))
+        if (endpoint->connection)
             job_issue(job, &budget);
-        else
+        else if (!endpoint_connect(endpoint, &why))
             cut(endpoint, &why, true);
     }
     if (list_empty(&endpoint->jobs) && !endpoint->failure) {
         if (!endpoint->connection || endpoint->key_count > MAX_IDLE_KEYS)
-            forget_keys(endpoint);
+            endpoint_forget_keys(endpoint);
         list_remove(&endpoint->busy);
         ucx_endpoint_release(endpoint);
     }

@@ -5,8 +5,14 @@
 
 #include "ucx/worker.h"
 
+/* Active messages. */
 enum {
-    NOTIFICATION_ID = 0, /* of NIXL's active message */
+    NOTIFICATION_ID = 0, /* NIXL's */
+    QUESTION_ID = 30,
+    ANSWER_ID = 31,
+};
+
+enum {
     /* In flight to one peer. They bound memory for lists of millions, and the wait of a cancel. */
     WINDOW_REQUESTS = 1024,
     WINDOW_BYTES = 32 * MIB,
@@ -65,6 +71,13 @@ struct ucx_request {
     struct ucx_request *next_free;
 };
 
+/* Of the process at the other end of a connection. NIXL cannot be asked, and is accepted. */
+enum ucx_identity {
+    IDENTITY_ACCEPTED,
+    IDENTITY_ASKED,
+    IDENTITY_WRONG,
+};
+
 struct ucx_endpoint {
     atomic_size_t references;
     struct ucx_worker *worker;
@@ -72,7 +85,9 @@ struct ucx_endpoint {
     struct error closed; /* why, once it is */
     struct gate posted;  /* each job is inside, from ucx_submit() to its end; no lock */
 
-    void *connection;
+    void *connection; /* holds a reference */
+    bool parked;
+    enum ucx_identity identity;
     ucx_status failure;
     void *keys; /* a tsearch() tree of those unpacked for the connection */
     size_t key_count;
@@ -83,6 +98,7 @@ struct ucx_endpoint {
     unsigned requests; /* of every kind */
     uint64_t heard_ns, bytes_in_flight;
     struct ucx_request *free_requests, window[WINDOW_REQUESTS];
+    size_t address_size;
     uint8_t address[];
 };
 
@@ -92,13 +108,26 @@ void worker_tell(struct ucx_worker *worker, enum ucx_news news); /* no lock */
 void worker_lock(struct ucx_worker *worker);
 void worker_unlock(struct ucx_worker *worker);
 
+/* identity.c */
+void identity_ask(void *connection);
+ucx_handler_fn identity_take_question, identity_take_answer; /* their argument is the worker */
+
 /* mapping.c */
 void worker_unmap(struct ucx_worker *worker, plait_region *region);
 
+/* connection.c */
+struct ucx_endpoint *endpoint_of(struct ucx_worker *worker, const void *connection); /* or NULL */
+bool endpoint_has_address(const struct ucx_endpoint *endpoint, const void *address, size_t size);
+bool endpoint_connect(struct ucx_endpoint *endpoint, struct error *error);
+/* It frees a parked endpoint that is not busy. */
+void endpoint_disconnect(struct ucx_endpoint *endpoint, bool by_force);
+/* For one that is closed and has no jobs left. */
+void endpoint_park(struct ucx_endpoint *endpoint);
+
 /* endpoint.c */
 void endpoint_make_busy(struct ucx_endpoint *endpoint);
-
-void endpoint_disconnect(struct ucx_endpoint *endpoint, bool by_force);
+/* Only while no request is in flight. */
+void endpoint_forget_keys(struct ucx_endpoint *endpoint);
 plait_status endpoint_key(struct ucx_endpoint *endpoint, const plait_region *remote, void **key,
                           struct error *error);
 void endpoint_stop_jobs(struct ucx_endpoint *endpoint, const struct error *why);

@@ -24,7 +24,6 @@ static void count_request(struct ucx_job *job)
 static void request_ended(struct ucx_job *job, ucx_status status)
 {
     struct ucx_endpoint *endpoint = job->endpoint;
-    endpoint->heard_ns = endpoint->worker->now_ns;
     endpoint->requests--;
     job->requests--;
     if (status != UCX_OK) {
@@ -37,10 +36,14 @@ static void request_ended(struct ucx_job *job, ucx_status status)
         make_due(job);
 }
 
-static void control_ended(void *handle, ucx_status status, void *job)
+static void control_ended(void *handle, ucx_status status, void *user_data)
 {
-    if (handle)
+    struct ucx_job *job = user_data;
+    /* What UCX finished at once may only have reached our own socket. */
+    if (handle) {
+        job->endpoint->heard_ns = job->endpoint->worker->now_ns;
         ucx.request_free(handle);
+    }
     request_ended(job, status);
 }
 
@@ -131,6 +134,8 @@ void job_admit(struct ucx_job *job)
     struct ucx_endpoint *endpoint = job->endpoint;
     endpoint->worker->admitted_ns = endpoint->worker->now_ns;
     endpoint->worker->job_count++;
+    if (list_empty(&endpoint->jobs))
+        endpoint->heard_ns = endpoint->worker->now_ns;
     list_append(&endpoint->jobs, &job->member);
     endpoint_make_busy(endpoint);
     if (endpoint->closed.status)

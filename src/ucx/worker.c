@@ -40,20 +40,28 @@ static plait_status copy_address(struct ucx_worker *worker, struct error *error)
     return copy ? PLAIT_OK : fail_no_memory(error);
 }
 
+static plait_status receive_with(struct ucx_worker *worker, unsigned id, ucx_handler_fn *take,
+                                 struct error *error)
+{
+    struct ucx_handler_params handler = {.field_mask = UCX_HANDLER_ID | UCX_HANDLER_FLAGS |
+                                                       UCX_HANDLER_CALLBACK | UCX_HANDLER_ARGUMENT,
+                                         .id = id,
+                                         .flags = UCX_WHOLE_MESSAGE,
+                                         .cb = take,
+                                         .arg = worker};
+    return ucx_check(error, ucx.set_handler(worker->handle, &handler), "receive messages");
+}
+
 static plait_status open_ucx(struct ucx_worker *worker, struct error *error)
 {
     struct ucx_worker_params params = {UCX_WORKER_THREAD_MODE, UCX_THREAD_SERIALIZED};
-    struct ucx_handler_params handler = {.field_mask = UCX_HANDLER_ID | UCX_HANDLER_FLAGS |
-                                                       UCX_HANDLER_CALLBACK | UCX_HANDLER_ARGUMENT,
-                                         .id = NOTIFICATION_ID,
-                                         .flags = UCX_WHOLE_MESSAGE,
-                                         .cb = take_notification,
-                                         .arg = worker};
     if (ucx_context_open(worker->config.settings, worker->config.loopback, &worker->context,
                          error) ||
         ucx_check(error, ucx.worker_create(worker->context, &params, &worker->handle),
                   "create a worker") ||
-        ucx_check(error, ucx.set_handler(worker->handle, &handler), "receive notifications") ||
+        receive_with(worker, NOTIFICATION_ID, take_notification, error) ||
+        receive_with(worker, QUESTION_ID, identity_take_question, error) ||
+        receive_with(worker, ANSWER_ID, identity_take_answer, error) ||
         ucx_check(error, ucx.worker_fd(worker->handle, &worker->event_fd), "wait for events"))
         return error->status;
     return copy_address(worker, error);

@@ -50,6 +50,7 @@ static void the_fields_lie_in_the_same_places(void **state)
     SAME(ucx_op_params, ucp_request_param_t, user_data);
     SAME(ucx_op_params, ucp_request_param_t, memh);
     SAME(ucx_arrival, ucp_am_recv_param_t, recv_attr);
+    SAME(ucx_arrival, ucp_am_recv_param_t, reply_ep);
     SAME(ucx_handler_params, ucp_am_handler_param_t, field_mask);
     SAME(ucx_handler_params, ucp_am_handler_param_t, id);
     SAME(ucx_handler_params, ucp_am_handler_param_t, flags);

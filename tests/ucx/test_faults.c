@@ -54,6 +54,12 @@ static struct child *start_child(struct bytes *metadata)
     return child;
 }
 
+static void suspend(const struct child *child)
+{
+    kill(child->pid, SIGSTOP);
+    assert_int_equal(waitpid(child->pid, NULL, WUNTRACED), child->pid);
+}
+
 static void assert_peer_works(struct pair *pair)
 {
     fill(slice(pair->a.buffer, 0, MIB), 1);
@@ -71,8 +77,7 @@ static struct pair *open_suspended(const char *setting, struct child **child)
     pair->peer = connect_with(pair->a.agent, metadata);
     pair->remote = named_region(pair->peer, "pool");
     assert_peer_works(pair);
-    kill((*child)->pid, SIGSTOP);
-    assert_int_equal(waitpid((*child)->pid, NULL, WUNTRACED), (*child)->pid);
+    suspend(*child);
     return pair;
 }
 
@@ -121,13 +126,41 @@ static void after_a_deadline_no_late_byte_arrives_and_the_peer_works_again(void 
 static void a_silent_peer_fails_its_transfers_and_delays_no_other(void **state)
 {
     struct child *child = NULL;
-    struct pair *pair = open_suspended("peer_timeout=2s", &child);
+    struct pair *pair = open_suspended("peer_timeout=1s", &child);
     struct side other = open_ucx_side("C", NULL, PLAIT_MEMORY_HOST, 8);
     plait_transfer *read = pair_post(pair, READ, MIB, 40 * MIB, NULL);
     plait_transfer *write = pair_post(pair, WRITE, 0, 8, NULL);
     assert_ok(finish(notify(connect_to(pair->a.agent, other.agent), "", 0)));
     assert_error(finish(read), PLAIT_ERR_UNREACHABLE, "silent");
     assert_unconfirmed(write, PLAIT_ERR_UNREACHABLE, "silent");
+}
+
+/* These fit in the socket, so UCX completes them although the peer reads nothing. */
+static void a_trickle_of_notifications_does_not_hide_a_peers_silence(void **state)
+{
+    struct child *child = NULL;
+    struct pair *pair = open_suspended("peer_timeout=1s", &child);
+    plait_transfer *read = pair_post(pair, READ, MIB, MIB, NULL);
+    for (int64_t left_ms = patience_ms(); plait_transfer_wait(read, 100) == PLAIT_PENDING;) {
+        assert_true((left_ms -= 100) > 0);
+        notify(pair->peer, "", 0);
+    }
+    assert_error(finish(read), PLAIT_ERR_UNREACHABLE, "silent");
+}
+
+static void a_peer_that_is_silent_from_the_start_is_sent_nothing(void **state)
+{
+    struct pair *pair = scratch(sizeof *pair);
+    struct bytes metadata;
+    pair->a =
+        open_ucx_side("A", SETTINGS("backends=ucx", "peer_timeout=1s"), PLAIT_MEMORY_HOST, MIB);
+    struct child *child = start_child(&metadata);
+    suspend(child);
+    pair->peer = connect_with(pair->a.agent, metadata);
+    pair->remote = named_region(pair->peer, "pool");
+    assert_error(finish(pair_post(pair, WRITE, 0, 8, NULL)), PLAIT_ERR_UNREACHABLE, "silent");
+    kill(child->pid, SIGCONT);
+    assert_peer_works(pair);
 }
 
 static void a_killed_peer_fails_its_transfers_and_its_successor_works(void **state)
@@ -147,6 +180,34 @@ static void a_killed_peer_fails_its_transfers_and_its_successor_works(void **sta
     assert_error(plait_read(pair->peer, range_of(pair->a.region, 0, 8),
                             range_of(pair->remote, 0, 8), NULL, NULL),
                  PLAIT_ERR_STALE, "restarted");
+    pair->remote = named_region(pair->peer, "pool");
+    assert_peer_works(pair);
+}
+
+static void a_new_process_on_the_same_port_is_not_taken_for_the_old(void **state)
+{
+    struct pair *pair = scratch(sizeof *pair);
+    struct bytes old_metadata;
+    struct bytes new_metadata;
+    pair->a = open_ucx_side("A", NULL, PLAIT_MEMORY_HOST, MIB);
+    plait_agent *placeholder = START_AGENT(.name = "port");
+    char port[8];
+    snprintf(port, sizeof port, "%u", plait_agent_port(placeholder));
+    drop(placeholder);
+    setenv("UCX_TCP_PORT_RANGE", port, true);
+    drop(start_child(&old_metadata));
+    start_child(&new_metadata);
+    unsetenv("UCX_TCP_PORT_RANGE");
+
+    pair->peer = connect_with(pair->a.agent, old_metadata);
+    pair->remote = named_region(pair->peer, "pool");
+    FOR_EACH_OPERATION(op)
+    assert_error(finish(pair_post(pair, op, 0, 8, NULL)), PLAIT_ERR_STALE, "another agent");
+    assert_error(finish(notify(pair->peer, "", 0)), PLAIT_ERR_STALE, "another agent");
+    drop(pair->peer);
+    pair->peer = connect_with(pair->a.agent, old_metadata);
+    assert_error(finish(notify(pair->peer, "", 0)), PLAIT_ERR_STALE, "another agent");
+    assert_ok(plait_peer_update(pair->peer, new_metadata.at, new_metadata.size));
     pair->remote = named_region(pair->peer, "pool");
     assert_peer_works(pair);
 }
@@ -199,6 +260,19 @@ static void closing_one_direction_spares_the_other(void **state)
     }
 }
 
+static void closed_peers_leave_no_growing_pile_of_connections(void **state)
+{
+    struct pair *pair = OPEN_UCX_PAIR();
+    size_t after_first = 0;
+    for (int round = 0; round < 20; round++) {
+        plait_peer *again = connect_to(pair->a.agent, pair->b.agent);
+        assert_ok(finish(notify(again, "", 0)));
+        drop(again);
+        after_first = round ? after_first : count_descriptors();
+    }
+    assert_eventually(count_descriptors() <= after_first + 4);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1 && strcmp(argv[1], "--peer") == 0)
@@ -207,13 +281,19 @@ int main(int argc, char **argv)
         TEST(nothing_succeeds_until_a_suspended_peer_resumes),
         TEST(after_a_deadline_no_late_byte_arrives_and_the_peer_works_again),
         TEST(a_silent_peer_fails_its_transfers_and_delays_no_other),
+        TEST(a_peer_that_is_silent_from_the_start_is_sent_nothing),
+        TEST(a_trickle_of_notifications_does_not_hide_a_peers_silence),
+        TEST(a_new_process_on_the_same_port_is_not_taken_for_the_old),
         TEST(a_killed_peer_fails_its_transfers_and_its_successor_works),
         TEST(closing_anything_ends_a_transfer_with_a_suspended_peer),
         TEST(a_cancelled_transfer_is_over_and_spares_the_others),
         TEST(closing_one_direction_spares_the_other),
+        TEST(closed_peers_leave_no_growing_pile_of_connections),
     };
     /* On one host UCX would read a suspended process through the kernel. */
     setenv("UCX_TLS", "tcp", true);
+    /* Its memory hooks take 0.4 s to install in each process, and TCP has no use for them. */
+    setenv("UCX_MEM_EVENTS", "n", true);
     find_ucx();
     return RUN_TESTS(tests, argv);
 }

@@ -4,6 +4,7 @@
 #include "support/gpu.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -145,6 +146,74 @@ static void many_threads_may_post_and_wait(void **state)
         pthread_join(threads[i], NULL);
     for (size_t i = 0; i < COUNT_OF(lanes); i++)
         assert_int_equal(lanes[i].failures, 0);
+}
+
+struct racer {
+    plait_peer *peer;
+    plait_pieces *local;
+    uint64_t random;
+    atomic_uint *ended;
+    atomic_bool *over;
+    unsigned hangs;
+};
+
+static void race_once(struct racer *racer)
+{
+    uint64_t choice = random_next(&racer->random);
+    plait_range range = {.length = plait_pieces_bytes(racer->local)};
+    plait_pieces *remote = NULL;
+    plait_transfer *transfer = NULL;
+    plait_transfer_options options =
+        PLAIT_INIT(plait_transfer_options, .notification = choice & 1 ? "" : NULL);
+    if (!plait_peer_region(racer->peer, "pool", &range.region) &&
+        !plait_pieces_ranges(&range, 1, &remote) &&
+        !(choice & 2 ? plait_read : plait_write)(racer->peer, racer->local, remote, &options,
+                                                 &transfer)) {
+        if (choice & 4)
+            plait_transfer_cancel(transfer);
+        racer->hangs += plait_transfer_wait(transfer, patience_ms()) == PLAIT_PENDING;
+        ++*racer->ended;
+    }
+    plait_transfer_release(transfer);
+    plait_pieces_release(remote);
+    plait_region_close(range.region);
+}
+
+static void *race(void *argument)
+{
+    for (struct racer *racer = argument; !*racer->over; sched_yield())
+        race_once(racer);
+    return NULL;
+}
+
+static void transfers_end_when_cancels_closes_and_the_agents_end_race_them(void **state)
+{
+    struct pair *pair = OPEN_UCX_PAIR(.size = 256 * KIB);
+    struct bytes metadata = metadata_of(pair->b.agent);
+    atomic_uint ended = 0;
+    atomic_bool over = false;
+    struct racer racers[3];
+    pthread_t threads[COUNT_OF(racers)];
+    plait_region *doomed = REGISTER(pair->a.agent, pair->a.buffer, .ucx = true);
+    for (size_t i = 0; i < COUNT_OF(racers); i++) {
+        plait_pieces *local = range_of(i ? pair->a.region : doomed, 0, i == 1 ? 8 : 256 * KIB);
+        racers[i] = (struct racer){pair->peer, local, i, &ended, &over, 0};
+        assert_int_equal(pthread_create(&threads[i], NULL, race, &racers[i]), 0);
+    }
+    for (int round = 0; round < 30; round++) {
+        plait_peer_invalidate(pair->peer);
+        assert_ok(plait_peer_update(pair->peer, metadata.at, metadata.size));
+        unsigned before = ended;
+        assert_eventually(atomic_load(&ended) > before + 10);
+        if (round == 20)
+            drop(doomed);
+    }
+    drop(pair->a.agent);
+    over = true;
+    for (size_t i = 0; i < COUNT_OF(racers); i++) {
+        pthread_join(threads[i], NULL);
+        assert_int_equal(racers[i].hangs, 0);
+    }
 }
 
 static void an_agent_can_transfer_to_itself(void **state)
@@ -308,6 +377,7 @@ int main(int argc, char **argv)
         TEST(notifications_of_any_size_keep_their_order),
         TEST(a_full_queue_drops_notifications_and_says_so),
         TEST(many_threads_may_post_and_wait),
+        TEST(transfers_end_when_cancels_closes_and_the_agents_end_race_them),
         TEST(an_agent_can_transfer_to_itself),
         TEST(the_first_backend_that_can_carries_a_transfer),
         TEST(agents_need_a_backend_in_common),

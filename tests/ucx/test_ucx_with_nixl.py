@@ -150,6 +150,15 @@ def test_each_can_add_regions_while_both_are_connected(agent, nixl):
     assert len(peer.regions()) == 2
 
 
+def test_nixl_takes_regions_in_any_order_and_registered_twice(agent, nixl):
+    nixl.register(b"abcd")
+    ours = memoryview(bytearray(4))
+    regions = [agent.register(ours[at : at + 1], ucx=True) for at in (3, 0, 2, 0, 1)]
+    nixl.load(agent.nixl_metadata())
+    nixl.transfer("WRITE", "ours", [(at, regions[1].address + at, 1) for at in range(4)], b"")
+    assert ours == b"abcd"
+
+
 def test_mistakes_with_a_nixl_peer_are_named(plait, agent, nixl):
     partial = nixl.register(bytes(BLOCK))
     peer = agent.connect(nixl.metadata())
