@@ -12,9 +12,14 @@ namespace
 {
 
 /* Only a closed port or another process behind it proves that. A silent peer may come back, and
- * vLLM never loads a peer's metadata again once NIXL has forgotten it. */
-bool peer_is_gone(const char *cause)
+ * vLLM never loads a peer's metadata again once NIXL has forgotten it.
+ *
+ * The status does not tell these apart, so the words must. They follow the peer's quoted name,
+ * which may be anything. test_nixl_faults.py holds the library to both. */
+bool peer_is_gone(const char *text)
 {
+    const char *name_end = strrchr(text, '"');
+    const char *cause = name_end ? name_end : text;
     return strstr(cause, strerror(ECONNREFUSED)) || strstr(cause, "another agent answers");
 }
 

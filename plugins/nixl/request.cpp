@@ -21,6 +21,14 @@ void Request::note_failure(plait_status status)
         plait_transfer_cancel(transfer.get());
 }
 
+void Request::keep(plait_status posted_as, plait_transfer *transfer)
+{
+    if (posted_as == PLAIT_OK)
+        running.emplace_back(transfer);
+    else
+        note_failure(posted_as);
+}
+
 void Request::start(const ListPair &pair, const std::string *notification)
 {
     auto options = zeroed<plait_transfer_options>();
@@ -31,10 +39,7 @@ void Request::start(const ListPair &pair, const std::string *notification)
     plait_transfer *transfer = nullptr;
     plait_status status = (operation == Operation::read ? plait_read : plait_write)(
         peer->handle(), pair.local.get(), pair.remote.get(), &options, &transfer);
-    if (status == PLAIT_OK)
-        running.emplace_back(transfer);
-    else
-        note_failure(status);
+    keep(status, transfer);
 }
 
 Status Request::advance()
@@ -49,8 +54,10 @@ Status Request::advance()
     }
     if (running.empty() && held_notification) {
         std::string message = *std::exchange(held_notification, std::nullopt);
-        running.push_back(
-            make<TransferHandle>(plait_notify, peer->handle(), message.data(), message.size()));
+        plait_transfer *transfer = nullptr;
+        plait_status status =
+            plait_notify(peer->handle(), message.data(), message.size(), &transfer);
+        keep(status, transfer);
     }
     if (!running.empty())
         return Status::in_progress;

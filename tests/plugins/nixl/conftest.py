@@ -19,6 +19,7 @@ def nixl_env(plait_bin, tmp_path_factory):
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")),
         "NIXL_PLUGIN_DIR": "",
+        "OPENBLAS_NUM_THREADS": "1",  # or each node starts by spinning on every core
         "PLAIT_BIND": "127.0.0.1:0",
         "UCX_TLS": "tcp",
         "UCX_NET_DEVICES": "lo",

@@ -37,6 +37,35 @@ def test_a_released_transfer_stops_touching_memory(start, rails, op):
     assert b.get_new_notifs() == {}
 
 
+def test_running_transfers_end_with_their_memory_their_peer_and_their_agent(start):
+    a, b = start("a"), start("b")
+    closed, kept, theirs = a.allocate(bytes(MIB)), a.offer(bytes(MIB)), b.offer(b"\1" * MIB)
+    registration = a.register(closed)
+
+    def read_for_long(into):
+        a.meet(b)
+        a.fill(into, 0)
+        handle = a.prepare("READ", [into.whole] * 50_000, b, [theirs.whole] * 50_000, b"never")
+        assert a.transfer(handle) == "PROC"
+        wait_until(lambda: not a.holds_only(into, 0))
+        return handle
+
+    for into, end in (
+        (closed, partial(a.deregister_memory, registration)),
+        (kept, partial(a.remove_remote_agent, b.name)),
+    ):
+        handle = read_for_long(into)
+        end()
+        a.fill(into, 2)
+        with pytest.raises(NixlError, match="NotFound"):
+            a.finish(handle)
+        a.release_xfer_handle(handle)
+        assert a.holds_only(into, 2)
+    read_for_long(kept)
+    a.exit()
+    assert b.get_new_notifs() == {}
+
+
 def test_a_transfer_outlives_a_cut_rail(start, rails):
     a, b = start_on_rails(start, rails, "100mbit", "100mbit")
     data = random.Random(1).randbytes(24 * MIB)
@@ -91,8 +120,8 @@ def test_a_new_process_on_the_same_port_is_not_taken_for_the_old(start, rails):
     assert "another agent answers" in a.log
 
 
-def test_a_silent_peer_fails_the_transfer_but_is_kept(start):
-    a, b = start("a", {"PLAIT_PEER_TIMEOUT": "1s"}), start("b")
+def test_a_silent_peer_fails_the_transfer_but_is_kept_whatever_its_name(start):
+    a, b = start("a", {"PLAIT_PEER_TIMEOUT": "1s"}), start("Connection refused")
     ours, theirs = a.offer(bytes(MIB)), b.offer(b"\1" * MIB)
     a.meet(b)
     handle = a.prepare("READ", [ours.whole], b, [theirs.whole])
