@@ -165,5 +165,11 @@ static plait_status watch(struct etcd_client *client, const char *prefix, int64_
     return status;
 }
 
-PLAIT_API const struct etcd_module plait_etcd_module = {
-    PLAIT_VERSION, open_client, close_client, get, commit, hold_lease, drop_lease, watch};
+static void end_watch(struct etcd_client *client)
+{
+    gateway_end(&client->gateway);
+}
+
+PLAIT_API const struct etcd_module plait_etcd_module = {PLAIT_VERSION, open_client, close_client,
+                                                        get,           commit,      hold_lease,
+                                                        drop_lease,    watch,       end_watch};

@@ -80,6 +80,8 @@ struct etcd_module {
      * else. */
     plait_status (*watch)(struct etcd_client *client, const char *prefix, int64_t since,
                           struct etcd_event *event, uint64_t deadline_ns, struct error *error);
+    /* Ends the watch, so that the next call starts a new one. */
+    void (*end_watch)(struct etcd_client *client);
 };
 
 #endif

@@ -18,6 +18,7 @@ static void note_deletion(struct follower *follower, const char *key, int64_t re
         origin->marker_deleted_at = revision;
     } else if (strcmp(key + length, "/" ETCD_METADATA) == 0) {
         origin->check_ns = 0;
+        origin->explained = true;
         if (!origin->lease || origin->marker_deleted_at != revision)
             follower_tell(follower);
     }
@@ -38,22 +39,29 @@ static void note_event(struct etcd_watcher *watcher, const struct etcd_event *ev
     pthread_mutex_unlock(&watcher->followers->lock);
 }
 
-static void note_entry(struct follower *follower, const struct etcd_entry *entry, uint64_t grace_ns)
+static void note_entry(struct etcd_watcher *watcher, struct follower *follower,
+                       const struct etcd_entry *entry)
 {
     struct origin *origin = &follower->origin;
     uint64_t now_ns = clock_now_ns();
     if (entry->exists && entry->lease == origin->lease &&
         (origin->lease || entry->created == origin->created)) {
         origin->missing_since_ns = 0;
+        origin->explained = false;
         origin->check_ns = NEVER;
         origin->read_at = entry->read_at;
         return;
     }
     if (!origin->missing_since_ns)
         origin->missing_since_ns = now_ns;
-    origin->check_ns = origin->missing_since_ns + grace_ns;
-    if (entry->exists || !origin->lease || now_ns >= origin->check_ns)
+    origin->check_ns = origin->missing_since_ns + watcher->store->config->settings->etcd_lease_ns;
+    if (entry->exists || !origin->lease || now_ns >= origin->check_ns) {
         follower_tell(follower);
+    } else if (!origin->explained) {
+        /* It went before we listened for it. A new watch goes back, and shows if it withdrew. */
+        origin->explained = true;
+        watcher->watching.module->end_watch(watcher->watching.client);
+    }
 }
 
 /* When the next check is due, and of whom; and the revision up to which all is known. */
@@ -93,7 +101,7 @@ static plait_status check(struct etcd_watcher *watcher, const char *name, struct
         bool older = entry.read_at < origin->read_at;
         origin->read_at = older ? entry.read_at : origin->read_at;
         if (!older)
-            note_entry(follower, &entry, watcher->store->config->settings->etcd_lease_ns);
+            note_entry(watcher, follower, &entry);
     }
     pthread_mutex_unlock(&watcher->followers->lock);
     return PLAIT_OK;

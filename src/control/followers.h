@@ -26,6 +26,7 @@ struct origin {
     int64_t marker_deleted_at;
     uint64_t check_ns; /* when to look at the entry again; 0 is at once */
     uint64_t missing_since_ns;
+    bool explained; /* the watch has shown how it went missing, or was sent back to */
 };
 
 /* Zero it and set `left`, which is called under the followers' lock. */

@@ -1,6 +1,7 @@
 /* Agents that find each other through a real etcd. */
 #include "etcd_server.h"
 #include "peers.h"
+#include "support/crew.h"
 
 #include <dlfcn.h>
 #include <netdb.h>
@@ -72,6 +73,39 @@ static void withdrawing_invalidates_only_that_agents_peers(void **state)
     assert_reaches(peer, b);
     drop(b);
     assert_eventually(is_invalidated(peer));
+}
+
+struct withdrawal {
+    plait_agent *agent;
+    useconds_t after_us;
+};
+
+static void withdraw_soon(void *context, size_t number)
+{
+    const struct withdrawal *withdrawal = context;
+    usleep(withdrawal->after_us);
+    EXPECT(plait_agent_withdraw(withdrawal->agent, patience_ms()) == PLAIT_OK);
+}
+
+static void a_withdrawal_during_a_lookup_is_not_taken_for_an_expiry(void **state)
+{
+    plait_agent *a = AGENT("a", "etcd_lease=60min");
+    plait_agent *b = AGENT("b", PLAIN);
+    /* A large entry takes longer to read than the news of its deletion. */
+    struct buffer buffer = allocate(PLAIT_MEMORY_HOST, 64);
+    for (int i = 0; i < 300; i++)
+        REGISTER(b, buffer, .name = text("%0250d", i));
+    static struct withdrawal withdrawal;
+    for (useconds_t round = 0; round < 12; round++) {
+        withdrawal = (struct withdrawal){published(b), 200 * round};
+        void *crew = start_crew(1, withdraw_soon, &withdrawal);
+        plait_peer *peer = NULL;
+        if (plait_connect(a, "name://b", 30, &peer) == PLAIT_OK) {
+            own_peer(peer);
+            assert_eventually(is_invalidated(peer));
+        }
+        drop(crew);
+    }
 }
 
 static void a_killed_agents_entry_expires_and_its_name_is_free(void **state)
@@ -272,6 +306,7 @@ int main(int argc, char **argv)
         TEST(a_published_agent_is_found_by_any_name),
         TEST(the_entry_follows_the_regions),
         TEST(withdrawing_invalidates_only_that_agents_peers),
+        TEST(a_withdrawal_during_a_lookup_is_not_taken_for_an_expiry),
         TEST(a_killed_agents_entry_expires_and_its_name_is_free),
         TEST(the_newest_agent_takes_a_name_and_keeps_it),
         TEST(transfers_outlast_an_outage_longer_than_the_lease),
