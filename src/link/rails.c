@@ -216,12 +216,13 @@ static void set_quotas(const struct link *link, struct census *census)
     unsigned total = link->config.channels;
     if (!total)
         total = (unsigned)min_u64(divide_up(link->config.workers, rails) * rails, MAX_CHANNELS);
-    /* With fewer channels than rails, those that are up come first. */
+    /* With fewer channels than rails, those that are up and take connections come first. */
     unsigned extra = total % rails;
     for (unsigned pass = 0; pass < 2; pass++) {
         for (unsigned i = 0; i < link->rail_count; i++) {
             const struct rail *rail = &link->rails[i];
-            if (!is_in_use(rail, census) || (rail->state == PLAIT_RAIL_UP) == pass)
+            bool works = rail->state == PLAIT_RAIL_UP && !rail->refused;
+            if (!is_in_use(rail, census) || works == pass)
                 continue;
             census->rails[i].quota = total / rails + (extra > 0);
             extra -= extra > 0;
