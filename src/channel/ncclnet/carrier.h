@@ -59,6 +59,7 @@ enum carried {
 
 /* Whether such memory is sent in place. No other GPU memory may be a cargo's `layout`. */
 bool net_lends(const struct net *net, const struct layout *layout);
+/* After false the owner is woken when there is. */
 bool carrier_has_room(const struct carrier *carrier);
 enum carried carrier_send(struct carrier *carrier, const struct cargo *cargo);
 /* The owner of the oldest cargo, once the plugin has finished reading it; else NULL. */

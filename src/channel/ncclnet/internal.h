@@ -48,6 +48,7 @@ struct sender {
     struct plugin_handle peer_handle;
     struct departure window[SEND_WINDOW];
     uint64_t accepted, posted, finished, reported, told;
+    uint32_t fresh_bytes; /* copied since the plugin was last polled */
     bool told_connected;
     struct loan loans[MAX_LOANS];
     unsigned loan_count;

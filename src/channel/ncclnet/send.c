@@ -12,10 +12,17 @@ bool net_lends(const struct net *net, const struct layout *layout)
            layout->bytes >= MIN_LENT_CARGO;
 }
 
+/* The plugin gets each copy while it is still in the cache, and before the next is made. One that
+ * sends at once then frees the slot in time for that. */
+static bool must_post_first(const struct sender *sender)
+{
+    return sender->fresh_bytes > SLOT_BYTES / 2;
+}
+
 bool carrier_has_room(const struct carrier *carrier)
 {
     const struct sender *sender = &carrier->sender;
-    return sender->accepted - sender->reported < SEND_WINDOW;
+    return sender->accepted - sender->reported < SEND_WINDOW && !must_post_first(sender);
 }
 
 static bool copy_to_ring(struct half *half, const struct cargo *cargo, struct departure *departure)
@@ -67,6 +74,7 @@ enum carried carrier_send(struct carrier *carrier, const struct cargo *cargo)
     enum carried how = load(carrier, cargo, departure);
     if (how != NOT_CARRIED) {
         sender->accepted++;
+        sender->fresh_bytes += how == CARRIED_COPY ? cargo->bytes : 0;
         carrier->progressed_ns = clock_now_ns();
         actor_wake(&carrier->actor);
     }
@@ -76,6 +84,8 @@ enum carried carrier_send(struct carrier *carrier, const struct cargo *cargo)
 plait_status sender_advance(struct carrier *carrier, bool *news, struct error *error)
 {
     struct sender *sender = &carrier->sender;
+    *news |= must_post_first(sender);
+    sender->fresh_bytes = 0;
     for (; sender->posted < sender->accepted; sender->posted++) {
         struct departure *next = &sender->window[sender->posted % SEND_WINDOW];
         if (plugin_send(carrier->plugin, sender->half.comm, next->address, next->bytes,
