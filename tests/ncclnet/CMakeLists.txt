@@ -28,7 +28,7 @@ if(TARGET cmocka)
     target_link_libraries(ncclnet_giving_up PRIVATE plait_internal cmocka)
     plait_add_test(ncclnet_giving_up ncclnet_giving_up)
 
-    foreach(name host gpu)
+    foreach(name host gpu stress)
         add_executable(ncclnet_${name} test_${name}.c plugged.c)
         target_compile_definitions(ncclnet_${name} PRIVATE PLUGINS="${CMAKE_CURRENT_BINARY_DIR}")
         target_compile_options(ncclnet_${name} PRIVATE -Wno-unused-parameter)
