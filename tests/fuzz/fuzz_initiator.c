@@ -300,7 +300,7 @@ static void serve_until_ended(plait_peer *peer, plait_transfer *transfer)
         if (watched[MAX_CONNECTIONS].revents)
             accept_connection();
         if (quiet && run.lies)
-            hurry(peer->initiator);
+            hurry(peer->ways.link);
     }
 }
 

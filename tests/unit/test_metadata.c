@@ -171,8 +171,8 @@ static void ucx_addresses_and_keys_survive_both_formats(void **state)
 #define NUMBER(tag, byte) FIELD(tag, "\10", SIZE(byte))
 #define SECTION(backend, type, region)                                                             \
     FIELD("bknd", "\3", backend)                                                                   \
-    FIELD("nixlDList", "\12", "nixlSDList") FIELD("t", "\4", type "\0\0\0") NUMBER("n", "\1")      \
-        FIELD("", "\33", region "key")
+    FIELD("nixlDList", "\12", "nixlSDList")                                                        \
+    FIELD("t", "\4", type "\0\0\0") NUMBER("n", "\1") FIELD("", "\33", region "key")
 
 // clang-format off
 /* A NIXL agent with a region on GPU 3, and a backend that we lack. */
