@@ -3,6 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 void layout_init(struct layout *layout)
 {
     *layout = (struct layout){.spans = layout->inline_spans,
@@ -170,6 +174,28 @@ static size_t place_bytes(uint8_t *to, const uint8_t *from, size_t count)
     return count;
 }
 
+/* A long piece goes around the cache, where it would push out the buffer that it comes from. */
+static void place_words(uint8_t *to, const uint8_t *from, size_t size)
+{
+    size_t done = 0;
+#ifdef __SSE2__
+    enum {
+        MIN_STREAMED_BYTES = 256 * KIB,
+        LINE = 64
+    };
+    if (size >= MIN_STREAMED_BYTES) {
+        done = -(uintptr_t)to % LINE;
+        memcpy(to, from, done);
+        for (; size - done >= LINE; done += LINE)
+            for (size_t i = 0; i < LINE; i += sizeof(__m128i))
+                _mm_stream_si128((void *)(to + done + i),
+                                 _mm_loadu_si128((const void *)(from + done + i)));
+        _mm_sfence();
+    }
+#endif
+    memcpy(to + done, from + done, size - done);
+}
+
 /* With NCCL's protocol LL, a GPU takes the first half of an aligned word as soon as it sees the
  * flag in the second. memcpy() stores in any order, so it is given only whole words. */
 static void place(uint8_t *to, const uint8_t *from, size_t size)
@@ -179,7 +205,7 @@ static void place(uint8_t *to, const uint8_t *from, size_t size)
     };
     size_t done = place_bytes(to, from, min_u64(size, -(uintptr_t)to % WORD));
     size_t whole = (size - done) / WORD * WORD;
-    memcpy(to + done, from + done, whole);
+    place_words(to + done, from + done, whole);
     done += whole;
     place_bytes(to + done, from + done, size - done);
 }
