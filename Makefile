@@ -13,6 +13,8 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 JOBS ?= $(shell nproc)
+# The tests mostly wait, so a few can run at once even on two cores.
+TEST_JOBS ?= 2
 CMAKE_FLAGS ?=
 FUZZ_SECONDS ?= 60
 FUZZERS ?=
@@ -45,10 +47,10 @@ test:
 	$(MAKE) check
 
 check: check-c
-	PLAIT_BUILD_DIR=$(abspath $(BUILD)) $(python) -m pytest
+	PLAIT_BUILD_DIR=$(abspath $(BUILD)) $(python) -m pytest --numprocesses $(TEST_JOBS) --dist loadfile
 
 check-c: all
-	$(launcher) ctest --test-dir $(BUILD) --output-on-failure
+	$(launcher) ctest --test-dir $(BUILD) --output-on-failure --parallel $(TEST_JOBS)
 
 asan: sanitizers = address,undefined
 tsan: sanitizers = thread

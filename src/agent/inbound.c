@@ -111,6 +111,7 @@ static bool serve(struct inbound *connection)
         return false;
     if (stopping)
         return connection->job_count > 0;
+    more |= connection->job_count && clock_now_ns() < connection->awake_until_ns;
     if (more || received == IO_DONE)
         actor_wake(actor);
     return keep_watch(connection);

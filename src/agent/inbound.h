@@ -41,6 +41,7 @@ struct inbound {
     struct staging_waiter waiters[DIRECTION_COUNT];
     unsigned slots_held[DIRECTION_COUNT];
     bool waits_for_slot[DIRECTION_COUNT];
+    uint64_t awake_until_ns; /* for a job that should be done sooner than the loop can wake */
 
     struct request *receiving, *answering;
     bool needs_slot; /* `receiving` does, and until then nothing is read */

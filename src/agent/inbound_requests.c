@@ -11,6 +11,9 @@ enum {
     MAX_OPEN_REQUESTS = 3 * FRAME_WINDOW + 1
 };
 
+#define QUICK_JOB_BYTES (128 * KIB)
+#define QUICK_JOB_NS (40 * MICROSECOND)
+
 void request_free(struct request *request, bool settled)
 {
     struct inbound *connection = request->connection;
@@ -71,8 +74,11 @@ static void job_done(struct copy_job *job)
 
 static void submit(struct request *request)
 {
-    request->connection->job_count++;
+    struct inbound *connection = request->connection;
+    connection->job_count++;
     request->submitted_ns = clock_now_ns();
+    if (connection->request_count == 1 && request->job.bytes <= QUICK_JOB_BYTES)
+        connection->awake_until_ns = request->submitted_ns + QUICK_JOB_NS;
     gpu_submit(request_gpu(request), &request->job);
 }
 

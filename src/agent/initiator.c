@@ -137,15 +137,14 @@ uint64_t initiator_lock(struct initiator *initiator)
     return clock_now_ns();
 }
 
-static void settle(struct initiator *initiator, bool posting, uint64_t now_ns)
+/* `budget` is the most chunks to stage. */
+static void settle(struct initiator *initiator, bool may_send, unsigned budget, uint64_t now_ns)
 {
-    struct aftermath after = {.may_send = posting};
+    struct aftermath after = {.may_send = may_send};
     list_init(&after.ended);
     list_init(&after.forgotten);
     list_init(&after.warnings);
     struct logger *logger = &initiator->agent->logger;
-    /* The first event of these chunks stages the rest. */
-    unsigned budget = posting ? CHUNKS_STAGED_BY_POST : UINT_MAX;
     for (bool staged = !initiator->timer_gone; staged;) {
         for (struct action action; link_next_action(&initiator->link, &action);)
             act(initiator, &action, &after, now_ns);
@@ -173,12 +172,18 @@ static void settle(struct initiator *initiator, bool posting, uint64_t now_ns)
 
 void initiator_unlock(struct initiator *initiator, uint64_t now_ns)
 {
-    settle(initiator, false, now_ns);
+    settle(initiator, false, UINT_MAX, now_ns);
 }
 
 void initiator_unlock_and_send(struct initiator *initiator, uint64_t now_ns)
 {
-    settle(initiator, true, now_ns);
+    settle(initiator, true, UINT_MAX, now_ns);
+}
+
+void initiator_unlock_after_post(struct initiator *initiator, uint64_t now_ns)
+{
+    /* The first event of these chunks stages the rest. */
+    settle(initiator, true, CHUNKS_STAGED_BY_POST, now_ns);
 }
 
 static void shut(struct initiator *initiator, plait_status status, const char *reason,

@@ -49,9 +49,10 @@ void initiator_release(struct initiator *initiator);
 /* Every event for the link goes between these two. Locking returns the time. */
 uint64_t initiator_lock(struct initiator *initiator);
 void initiator_unlock(struct initiator *initiator, uint64_t now_ns);
-/* The same after a post. A quiet express channel sends on this thread, which saves waking its own,
- * and all but the start of the staging is left to others. */
+/* The same, but a quiet express channel sends on this thread, which saves waking its own. */
 void initiator_unlock_and_send(struct initiator *initiator, uint64_t now_ns);
+/* The same again, and all but the start of the staging is left to others. */
+void initiator_unlock_after_post(struct initiator *initiator, uint64_t now_ns);
 
 /* Under the lock, after a channel has opened, closed or been fenced. */
 void initiator_update_meters(struct initiator *initiator);

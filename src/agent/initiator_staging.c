@@ -15,7 +15,11 @@ static void copy_done(struct copy_job *job)
     transfer_note_paths(transfer, job->path, 0);
     uint64_t now_ns = initiator_lock(initiator);
     link_staged(&initiator->link, chunk, &job->error, now_ns);
-    initiator_unlock(initiator, now_ns);
+    /* With more behind it, the channel's own thread sends them together. */
+    if (initiator->link.transfer_count == 1)
+        initiator_unlock_and_send(initiator, now_ns);
+    else
+        initiator_unlock(initiator, now_ns);
 }
 
 void chunk_dispose(struct chunk *chunk)

@@ -212,7 +212,7 @@ static plait_status launch(struct link_transfer *transfer, const plait_transfer_
         return error->status;
     uint64_t now_ns = initiator_lock(initiator);
     plait_status status = link_transfer_launch(transfer, now_ns, error);
-    initiator_unlock_and_send(initiator, now_ns);
+    initiator_unlock_after_post(initiator, now_ns);
     if (held)
         stream_wait_start(&held->wait);
     return status;
