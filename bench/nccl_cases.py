@@ -44,7 +44,9 @@ def loopback(options: Namespace) -> None:
     from nccl_ranks import SOCKET, plait
     from nccl_work import measure
 
-    bulk = {(name, size): 7 if size < GIB else 3 for name in OPERATIONS for size in (64 * MIB, GIB)}
+    bulk = {
+        (name, size): 15 if size < GIB else 3 for name in OPERATIONS for size in (64 * MIB, GIB)
+    }
     ours, theirs = (measure(bulk | {TINY: 7}, env) for env in (plait(options.build), SOCKET))
     for case in bulk:
         name, rate, other = case[0], case[1] / ours[case] / 1e9, case[1] / theirs[case] / 1e9

@@ -5,6 +5,7 @@
 #include "log.h"
 
 #include <net/if.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,6 +37,18 @@ static bool is_set(const char *variable)
     return value && *value;
 }
 
+/* Half of what an agent takes by itself, since a host runs several ranks, whose proxies spin. */
+static int count_workers(void)
+{
+    enum {
+        FEWEST = 2,
+        MOST = 8
+    };
+    cpu_set_t cpus;
+    int share = sched_getaffinity(0, sizeof cpus, &cpus) ? MOST : CPU_COUNT(&cpus) * 3 / 8;
+    return share < FEWEST ? FEWEST : share > MOST ? MOST : share;
+}
+
 static nccl_result start_agent(void)
 {
     nccl_result result = devices_configure();
@@ -43,10 +56,15 @@ static nccl_result start_agent(void)
         return result;
 
     /* PLAIT_BACKENDS is meant for the application's own agents, and could load this very plugin. */
-    const char *settings[4] = {"backends=tcp"};
+    const char *settings[5] = {"backends=tcp"};
     size_t count = 1;
     if (!is_set("PLAIT_LOG"))
         settings[count++] = "log=info"; /* NCCL_DEBUG then decides */
+
+    char workers[sizeof "workers=-2147483648"];
+    snprintf(workers, sizeof workers, "workers=%d", count_workers());
+    if (!is_set("PLAIT_WORKERS"))
+        settings[count++] = workers;
 
     char rails[sizeof "rails=" + (size_t)PLAIT_MAX_RAILS * IF_NAMESIZE] = "rails=";
     const char *filter = getenv("NCCL_SOCKET_IFNAME");

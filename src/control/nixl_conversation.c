@@ -238,9 +238,9 @@ static void run_conversation(struct actor *actor)
     pthread_mutex_unlock(&desk->lock);
 }
 
-plait_status conversation_start(struct nixl_desk *desk, struct tcp_stream *stream,
-                                const struct address *dialled, struct conversation **started,
-                                struct error *error)
+plait_status nixl_conversation_start(struct nixl_desk *desk, struct tcp_stream *stream,
+                                     const struct address *dialled, struct conversation **started,
+                                     struct error *error)
 {
     bool full = !dialled && desk->accepted >= desk->most_accepted + MAX_WAITING;
     struct conversation *made = stream && !full ? calloc(1, sizeof *made) : NULL;

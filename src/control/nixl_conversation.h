@@ -30,9 +30,9 @@ struct conversation {
 
 /* Takes the stream. `dialled` is where it leads, or NULL if it was accepted; then the lock is not
  * needed, and `*started` must not be used. */
-plait_status conversation_start(struct nixl_desk *desk, struct tcp_stream *stream,
-                                const struct address *dialled, struct conversation **started,
-                                struct error *error);
+plait_status nixl_conversation_start(struct nixl_desk *desk, struct tcp_stream *stream,
+                                     const struct address *dialled, struct conversation **started,
+                                     struct error *error);
 /* Ends a wait that began by raising `waiters`. */
 void conversation_leave(struct conversation *conversation);
 void conversation_withdraw(struct conversation *conversation);

@@ -54,7 +54,7 @@ static plait_status start(struct nixl_desk *desk, struct tcp_stream *stream,
     if (status)
         tcp_stream_free(stream);
     else
-        status = conversation_start(desk, stream, dialled, started, error);
+        status = nixl_conversation_start(desk, stream, dialled, started, error);
     pthread_mutex_unlock(&desk->opening);
     return status;
 }
