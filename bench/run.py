@@ -5,11 +5,19 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
+import time
 from pathlib import Path
 
 from harness import ROOT, report
 
 SUITES = sorted(path.stem.removesuffix("_cases") for path in ROOT.glob("bench/*_cases.py"))
+NOTICEABLE_THEFT = 0.005
+
+
+def stolen_s() -> float:
+    ticks = Path("/proc/stat").read_text().split()[8]
+    return int(ticks) / os.sysconf("SC_CLK_TCK")
 
 
 def main() -> None:
@@ -33,7 +41,11 @@ def main() -> None:
     report("Case", "Measured", "Beside")
     report("---", "---", "---")
     for name in options.cases or cases:
+        stolen, began = stolen_s(), time.monotonic()
         cases[name](options)
+        share = (stolen_s() - stolen) / (time.monotonic() - began) / (os.cpu_count() or 1)
+        if share > NOTICEABLE_THEFT:
+            report(f"{name} was disturbed", f"other virtual machines took {share:.1%} of the CPUs")
 
 
 if __name__ == "__main__":

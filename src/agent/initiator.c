@@ -9,7 +9,8 @@
 #include <stdlib.h>
 
 enum {
-    CHUNKS_STAGED_BY_POST = 2
+    CHUNKS_STAGED_BY_POST = 2,
+    FEW_CORES = 4
 };
 
 static void close_meters(struct initiator *initiator)
@@ -251,6 +252,9 @@ static void init_link(struct initiator *initiator)
         config.base_window_bytes = (uint64_t)SEND_WINDOW * MAX_CHUNK_BYTES;
         /* That would be a slow path, and hide why the plugin fails. */
         config.express_never_bulk = true;
+    } else if (initiator->routes.at[0].same_host && usable_cpu_count() <= FEW_CORES) {
+        /* The ends take turns on a core, so what one has sent should still be in its cache. */
+        config.base_window_bytes = MAX_CHUNK_BYTES + MAX_CHUNK_BYTES / 4;
     }
     link_init(&initiator->link, &config, initiator->rails, initiator->routes.count, clock_now_ns());
     for (unsigned i = 0; i < initiator->routes.count; i++)

@@ -159,7 +159,8 @@ static uint64_t size_windows(const struct link *link, struct shares *shares, uin
     for (unsigned i = 0; i < link->rail_count; i++) {
         struct rail_share *share = &shares->rails[i];
         const struct rail *rail = &link->rails[i];
-        double window = (double)max_u64(BASE_WINDOW_BYTES, link->config.base_window_bytes);
+        double window = (double)(link->config.base_window_bytes ? link->config.base_window_bytes
+                                                                : BASE_WINDOW_BYTES);
         if (share->channels && is_measured(rail, now_ns))
             window += share->rate / share->channels *
                       (double)(rail->round_trip_ns + link->peer_gpu_wait_ns);
