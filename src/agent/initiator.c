@@ -254,7 +254,8 @@ static void init_link(struct initiator *initiator)
         config.express_never_bulk = true;
     } else if (initiator->routes.at[0].same_host && usable_cpu_count() <= FEW_CORES) {
         /* The ends take turns on a core, so what one has sent should still be in its cache. */
-        config.base_window_bytes = MAX_CHUNK_BYTES + MAX_CHUNK_BYTES / 4;
+        config.base_window_bytes = 2ULL * MAX_CHUNK_BYTES;
+        config.without_distance = true;
     }
     link_init(&initiator->link, &config, initiator->rails, initiator->routes.count, clock_now_ns());
     for (unsigned i = 0; i < initiator->routes.count; i++)

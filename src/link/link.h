@@ -126,6 +126,7 @@ struct link_config {
     unsigned workers;
     uint64_t window_bytes;
     uint64_t base_window_bytes; /* 0: what suits TCP */
+    bool without_distance; /* a round trip is only waiting for a core, which no window covers */
     bool express_never_bulk;
     bool round_robin;
     uint64_t connect_timeout_ns, peer_timeout_ns, idle_timeout_ns; /* the last two: 0 is never */

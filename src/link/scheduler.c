@@ -161,9 +161,9 @@ static uint64_t size_windows(const struct link *link, struct shares *shares, uin
         const struct rail *rail = &link->rails[i];
         double window = (double)(link->config.base_window_bytes ? link->config.base_window_bytes
                                                                 : BASE_WINDOW_BYTES);
+        uint64_t travel_ns = link->config.without_distance ? 0 : rail->round_trip_ns;
         if (share->channels && is_measured(rail, now_ns))
-            window += share->rate / share->channels *
-                      (double)(rail->round_trip_ns + link->peer_gpu_wait_ns);
+            window += share->rate / share->channels * (double)(travel_ns + link->peer_gpu_wait_ns);
         share->window = window < (double)link->config.window_bytes ? (uint64_t)window
                                                                    : link->config.window_bytes;
         total += share->window * share->channels;
