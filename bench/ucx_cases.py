@@ -17,7 +17,7 @@ from harness import OPS, first_line, last_words, report, running
 
 PROGRAM = Path(__file__).resolve().with_name("ucx_transfers.py")
 LIBRARIES = ("plait", "nixl", "nixl-thread")
-ROUNDS = 3
+ROUNDS = 5
 SHAPES = {
     "one piece of 4 KiB": (4 << 10, 1),
     "8,192 pieces of 4 KiB": (4 << 10, 8192),

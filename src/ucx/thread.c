@@ -8,11 +8,14 @@
 #include <sys/eventfd.h>
 
 /* An answer or the next request usually comes sooner than a sleeping thread can be woken. */
-#define SPIN_NS (100 * MICROSECOND)
-/* A spin yields, since the peer may need this very core. Where that gives away a whole time slice
- * the host is crowded, and sleeping is quicker: the kernel favours a thread that wakes. */
+#define SPIN_NS MILLISECOND
+#define CALLER_SPIN_NS (100 * MICROSECOND)
+#define TIGHT_SPIN_NS (50 * MICROSECOND)
+/* After that a spin yields, since the peer may need this very core. Where that gives away a whole
+ * time slice the host is crowded, and sleeping is quicker: the kernel favours a thread that wakes.
+ */
 #define LONG_YIELD_NS MILLISECOND
-#define CROWDED_NS (100 * MILLISECOND)
+#define CROWDED_NS (20 * MILLISECOND)
 #define STANDBY_NS (250 * MICROSECOND)
 #define REVIEW_NS (25 * MILLISECOND)
 /* At the end: for the flush that follows a peer's notification, and for our own last flushes. */
@@ -145,13 +148,13 @@ static void work_or_rest(struct ucx_worker *worker, uint64_t *worked_ns)
     if (worked)
         *worked_ns = clock_now_ns();
     uint64_t idle_ns = elapsed_ns(worker->now_ns, *worked_ns);
-    if (worker->now_ns > worker->helped_ns + SPIN_NS)
+    if (worker->now_ns > worker->helped_ns + CALLER_SPIN_NS)
         worker->streak = 0;
     worker->standing_by = worker->streak >= STANDBY_STREAK && worker->job_count <= 1;
     if (worker->standing_by)
         sleep_for(worker, STANDBY_NS, false);
     else if (worked || (idle_ns < SPIN_NS && worker->now_ns > worker->crowded_until_ns))
-        let_others_in(worker, !worked);
+        let_others_in(worker, !worked && idle_ns > TIGHT_SPIN_NS);
     else
         rest(worker, idle_ns);
 }
@@ -261,15 +264,17 @@ void ucx_release_hold(struct ucx_job *job, const struct error *outcome)
 static bool spin_on(struct ucx_worker *worker, const struct ucx_job *job, uint64_t until_ns,
                     bool idle)
 {
-    if (idle && !job->stopped && clock_now_ns() > worker->crowded_until_ns)
+    uint64_t now_ns = clock_now_ns();
+    bool tight = now_ns + (CALLER_SPIN_NS - TIGHT_SPIN_NS) < until_ns;
+    if (idle && !tight && !job->stopped && now_ns > worker->crowded_until_ns)
         yield(worker);
-    return !job->stopped && clock_now_ns() < until_ns;
+    return !job->stopped && now_ns < until_ns;
 }
 
 void ucx_help(struct ucx_job *job, uint64_t posted_ns, bool linger)
 {
     struct ucx_worker *worker = job->endpoint->worker;
-    uint64_t until_ns = posted_ns + SPIN_NS;
+    uint64_t until_ns = posted_ns + CALLER_SPIN_NS;
     if (!suits_a_caller(worker, job) || clock_now_ns() > until_ns)
         return;
     while (!borrow(worker, job))
