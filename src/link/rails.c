@@ -237,7 +237,10 @@ static void close_surplus(struct link *link, const struct census *census, uint64
     list_for_each (channel, &link->channels, struct channel, member) {
         if (channel->state != CHANNEL_OPEN || channel->express)
             continue;
+        bool was_retiring = channel->retiring;
         channel->retiring = ++kept[channel->rail] > census->rails[channel->rail].quota;
+        if (was_retiring && !channel->retiring)
+            channel_wake(link, channel);
         bool idle = !link->unsent_bulk && elapsed_ns(now_ns, channel->used_ns) >= idle_ns;
         /* While some channel is silent, any other may be the one that shows the peer alive. */
         bool needed = !list_empty(&channel->sent) || (census->suspect && link->transfer_count);

@@ -9,6 +9,7 @@ target_link_libraries(sim_seeds PUBLIC plait_internal)
 add_executable(sim)
 target_link_libraries(sim PRIVATE sim_seeds sim_model)
 plait_add_test(sim_keeps_the_promises sim --count 4000)
+plait_add_test(sim_wakes_a_channel_that_gets_its_quota_back sim --first 17279 --count 1)
 
 add_executable(sim_without_fence without_fence.c)
 target_link_libraries(sim_without_fence PRIVATE sim_seeds sim_model)
