@@ -17,17 +17,13 @@ include(cmake/Kernel.cmake)
 include(cmake/Library.cmake)
 include(cmake/Install.cmake)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/tools/plait/CMakeLists.txt)
-    add_subdirectory(tools/plait)
-    # All that `make demo` needs.
-    get_directory_property(program_targets DIRECTORY tools/plait BUILDSYSTEM_TARGETS)
-    add_custom_target(programs DEPENDS ${program_targets})
-endif()
+add_subdirectory(tools/plait)
+# All that `make demo` needs.
+get_directory_property(program_targets DIRECTORY tools/plait BUILDSYSTEM_TARGETS)
+add_custom_target(programs DEPENDS ${program_targets})
 
 foreach(directory modules/etcd examples plugins/nixl plugins/nccl)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${directory}/CMakeLists.txt)
-        add_subdirectory(${directory})
-    endif()
+    add_subdirectory(${directory})
 endforeach()
 
 # An ordinary interpreter cannot load a sanitized library.
@@ -38,7 +34,5 @@ endif()
 if(PLAIT_TESTS)
     enable_testing()
     add_subdirectory(tests)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
-        add_subdirectory(bench)
-    endif()
+    add_subdirectory(bench)
 endif()

@@ -63,9 +63,7 @@ plait_add_cmocka_tests(api ${support} plait)
 plait_add_cmocka_tests(simgpu)
 
 foreach(directory ncclnet ucx control plugins/nixl plugins/nccl)
-    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${directory}/CMakeLists.txt)
-        add_subdirectory(${directory})
-    endif()
+    add_subdirectory(${directory})
 endforeach()
 
 # Programs that the pytest suite starts.
