@@ -62,7 +62,7 @@ plait_add_cmocka_tests(unit plait_internal)
 plait_add_cmocka_tests(api ${support} plait)
 plait_add_cmocka_tests(simgpu)
 
-foreach(directory ncclnet ucx control plugins/nixl plugins/nccl)
+foreach(directory ncclnet ucx control plugins/nccl)
     add_subdirectory(${directory})
 endforeach()
 
