@@ -251,15 +251,16 @@ static bool send_on_a_stream(struct life *life)
     uint8_t address[PLAIT_ADDRESS_SIZE];
     plait_stream *from = NULL, *to = NULL;
     plait_transfer *send = NULL, *receive = NULL;
-    memset(host_memory[TARGET], 0, SIZE);
+    static uint8_t received[SIZE];
+    memset(received, 0, SIZE);
     bool whole = worked(plait_stream_listen(life->agents[TARGET], address, &to)) &&
                  worked(plait_stream_connect(life->agents[INITIATOR], address, &from)) &&
                  !plait_send(from, pattern, SIZE, &send) &&
                  !plait_transfer_wait(send, PLAIT_FOREVER) &&
-                 !plait_receive(to, host_memory[TARGET], SIZE, &receive) &&
+                 !plait_receive(to, received, SIZE, &receive) &&
                  !plait_transfer_wait(receive, PLAIT_FOREVER);
     if (whole)
-        assert_memory_equal(host_memory[TARGET], pattern, SIZE);
+        assert_memory_equal(received, pattern, SIZE);
     plait_stream_close(from);
     plait_stream_close(to);
     plait_transfer_release(send);
