@@ -135,6 +135,8 @@ def serve():
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     helpers, kept = Helpers(), []
+    # NIXL does not keep registered memory alive, and a transfer may still be running at exit.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(helpers.owners))
     while sys.stdin.buffer.peek(1):
         name, arguments, keywords = pickle.load(sys.stdin.buffer)
         arguments = [kept[item.index] if isinstance(item, Kept) else item for item in arguments]
