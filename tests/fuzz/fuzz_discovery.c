@@ -39,8 +39,7 @@ static plait_status describe(void *context, void **bytes, size_t *size, struct e
 static void say_everything(int fd)
 {
     our_end = fd;
-    CHECK(send(fd, input.at, input.left, MSG_NOSIGNAL) == (ssize_t)input.left);
-    shutdown(fd, SHUT_WR);
+    fuzz_send_and_finish(fd, input.at, input.left);
 }
 
 void fuzz_set_up(void)

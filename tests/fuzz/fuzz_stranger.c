@@ -74,8 +74,7 @@ static void admit_nixl(void *context, struct tcp_stream *stream)
 static void say_everything(int fd)
 {
     our_end = fd;
-    CHECK(send(fd, input.at, input.left, MSG_NOSIGNAL) == (ssize_t)input.left);
-    shutdown(fd, SHUT_WR);
+    fuzz_send_and_finish(fd, input.at, input.left);
 }
 
 void fuzz_set_up(void)

@@ -76,6 +76,12 @@ void fuzz_set_random(uint8_t byte)
     random_byte = byte;
 }
 
+void fuzz_send_and_finish(int fd, const void *bytes, size_t size)
+{
+    CHECK(send(fd, bytes, size, MSG_NOSIGNAL) == (ssize_t)size);
+    shutdown(fd, SHUT_WR);
+}
+
 void fuzz_socket_pair(int *library_end, int *our_end)
 {
     int ends[2];

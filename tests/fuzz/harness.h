@@ -23,6 +23,8 @@ void fuzz_skip_time(uint64_t duration_ns);
 
 /* A connected pair: the library's end, which does not block, and ours, which does. */
 void fuzz_socket_pair(int *library_end, int *our_end);
+/* Sends all of it from our end, and then the end of the stream. */
+void fuzz_send_and_finish(int fd, const void *bytes, size_t size);
 /* Is given our end of each connection that the library makes, on the thread that makes it. */
 extern void (*fuzz_on_connect)(int fd);
 
