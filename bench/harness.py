@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -105,6 +106,10 @@ def rails(build: Path, *rates: str, env: Mapping[str, str] | None = None) -> Ite
             yield network
     finally:
         network.control("down")
+
+
+def middle(results: list[Result], key: str) -> float:
+    return float(median(result[key] for result in results))
 
 
 def report(case: str, measured: str, beside: str = "") -> None:

@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from statistics import median
 
 from compare_testbed import Testbed, on_four_rails, on_loopback
-from harness import OPS, Network, Result, report
+from harness import OPS, Network, Result, middle, report
 
 ROUNDS = 3
 # The size, and how many are in flight.
 CROWDS = (("4KiB", 256), ("64KiB", 256), ("1MiB", 64))
-
-
-def middle(results: list[Result], key: str) -> float:
-    return float(median(result[key] for result in results))
 
 
 def measure_many_in_flight(options: Namespace, memory: str) -> None:

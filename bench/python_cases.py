@@ -9,10 +9,9 @@ import json
 import sys
 from argparse import Namespace
 from pathlib import Path
-from statistics import median
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
-from harness import STEP_LIMIT_S, Network, Result, first_line, output_of, report, running
+from harness import STEP_LIMIT_S, Network, Result, first_line, middle, output_of, report, running
 
 HERE = Path(__file__).resolve().parent
 ROUNDS = 3
@@ -44,10 +43,6 @@ def alternate(options: Namespace, work: str, c_flags: str) -> tuple[list[Result]
                 python.append(json.loads(first_line(client)))
                 c.append(Network(options.build).bench(c_flags))
     return python, c
-
-
-def middle(results: list[Result], key: str) -> float:
-    return float(median(result[key] for result in results))
 
 
 def small_write(options: Namespace) -> None:
