@@ -27,6 +27,21 @@ int main(void)
 }
 """
 
+STRICT_PROGRAM = """
+#include <plait/plait.h>
+#include <stdio.h>
+
+static plait_agent_options options = PLAIT_INIT(plait_agent_options FIELDS);
+
+int main(void)
+{
+    plait_backend_info info = PLAIT_INIT(plait_backend_info);
+    printf("%s %d %d\\n", plait_status_name(plait_backend_describe("tcp", NULL, &info)),
+           options.struct_size == sizeof options, options.name != NULL);
+    return 0;
+}
+"""
+
 CMAKE_PROJECT = """
 cmake_minimum_required(VERSION 3.20)
 project(user C)
@@ -115,20 +130,18 @@ def test_the_library_loads_without_cuda(library):
 
 
 @pytest.mark.parametrize(
-    ("compiler", "language", "standard"), [("cc", "c", "c11"), ("c++", "c++", "c++11")]
+    ("compiler", "standard", "fields"),
+    [("cc", "c11", ', .name = "x"'), ("c++", "c++11", ""), ("c++", "c++20", ', .name = "x"')],
 )
-def test_the_header_serves_strict_c_and_cpp(
-    prefix, library, tmp_path, compiler, language, standard
-):
+def test_the_header_serves_strict_c_and_cpp(prefix, library, tmp_path, compiler, standard, fields):
     source, program = tmp_path / "source", tmp_path / "program"
-    source.write_text(
-        "#include <plait/plait.h>\n#include <stdio.h>\n"
-        "int main(void) { return puts(plait_status_name(PLAIT_ERR_UNCONFIRMED)) < 0; }\n"
-    )
+    source.write_text(STRICT_PROGRAM.replace("FIELDS", fields))
     strict = [f"-std={standard}", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+    if standard == "c++20":  # g++ warns of each field that a designated initialiser leaves out
+        strict.append("-Wno-missing-field-initializers")
     plait = [f"-I{prefix / 'include'}", f"-L{library.parent}", "-lplait"]
-    run(compiler, *strict, "-x", language, source, "-o", program, *plait)
-    assert run(program, LD_LIBRARY_PATH=str(library.parent)) == "unconfirmed\n"
+    run(compiler, *strict, "-x", standard[:-2], source, "-o", program, *plait)
+    assert run(program, LD_LIBRARY_PATH=str(library.parent)) == f"ok 1 {int(bool(fields))}\n"
 
 
 def test_a_build_without_the_kernel_still_moves_gpu_memory(source_dir, simulated_gpu_env, tmp_path):

@@ -7,8 +7,9 @@
  *
  * A call that fails leaves its outputs unset and its cause in plait_last_error().
  *
- * A struct that starts with `struct_size` can grow in later releases: zero it and set that field,
- * as PLAIT_INIT does. Zero is the default of every other field. */
+ * Later releases only add: functions, statuses, other constants, and fields at the end of a struct
+ * that starts with `struct_size` or that only the library makes. Start the first kind with
+ * PLAIT_INIT, whether a call reads it or fills it in. Zero is the default of every other field. */
 #ifndef PLAIT_PLAIT_H
 #define PLAIT_PLAIT_H
 
@@ -16,19 +17,35 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 #define PLAIT_API __attribute__((visibility("default")))
 
 #define PLAIT_VERSION "0.1.0"
 
-/* plait_agent_options options = PLAIT_INIT(plait_agent_options, .name = "decode"); */
-#define PLAIT_INIT(type, ...)                                                                      \
+/* Zeroes a struct, and sets its `struct_size` and any fields named. C++ can name them from C++20.
+ *
+ *     plait_agent_options options = PLAIT_INIT(plait_agent_options, .name = "decode");
+ *     plait_region_info info = PLAIT_INIT(plait_region_info);
+ */
+#define PLAIT_INIT(...) PLAIT_INIT_(__VA_ARGS__, )
+
+/* Names that end in an underscore are not part of the API. */
+#ifdef __cplusplus
+extern "C++" template <typename Struct> Struct plait_sized_(Struct value)
+{
+    value.struct_size = sizeof value;
+    return value;
+}
+#define PLAIT_INIT_(type, ...) plait_sized_(type{__VA_ARGS__})
+#else
+#define PLAIT_INIT_(type, ...)                                                                     \
     {                                                                                              \
         .struct_size = sizeof(type), __VA_ARGS__                                                   \
     }
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
 
 /* As a timeout: wait for as long as it takes. */
 #define PLAIT_FOREVER (-1)
@@ -82,6 +99,7 @@ typedef enum plait_advice {
 PLAIT_API const char *plait_version(void);
 /* One word, such as "unconfirmed". */
 PLAIT_API const char *plait_status_name(plait_status status);
+/* What to do about a status, even one that the caller does not know. */
 PLAIT_API plait_advice plait_status_advice(plait_status status);
 /* Why this thread's latest failing call failed. Valid until its next call. */
 PLAIT_API const char *plait_last_error(void);
@@ -132,7 +150,9 @@ PLAIT_API plait_status plait_agent_create(const plait_agent_options *options, pl
 /* Ends the agent's transfers, deregisters its regions and stops its threads. It waits for GPU work
  * already submitted, never for a peer. Its other handles must still be freed. */
 PLAIT_API void plait_agent_destroy(plait_agent *agent);
+/* Lives as long as the agent. */
 PLAIT_API const char *plait_agent_name(const plait_agent *agent);
+/* Its one port, for data and for the listener if it has one. */
 PLAIT_API uint16_t plait_agent_port(const plait_agent *agent);
 /* What a peer needs to reach this agent and its regions as they are now. Whoever holds these bytes
  * may connect. Free them with plait_free(). */
@@ -323,6 +343,7 @@ typedef struct plait_block_shape {
     uint64_t count; /* 0 means 1 */
 } plait_block_shape;
 
+/* These two make one entry of each element. */
 PLAIT_API plait_status plait_pieces_ranges(const plait_range *ranges, size_t count,
                                            plait_pieces **pieces);
 PLAIT_API plait_status plait_pieces_runs(const plait_run *runs, size_t count,
@@ -334,6 +355,7 @@ PLAIT_API plait_status plait_pieces_blocks(plait_region *const *regions, size_t 
 /* The entries `indices` of a list prepared earlier. */
 PLAIT_API plait_status plait_pieces_select(plait_pieces *from, const uint32_t *indices,
                                            size_t count, plait_pieces **pieces);
+/* The total of the pieces' lengths. */
 PLAIT_API uint64_t plait_pieces_bytes(const plait_pieces *pieces);
 /* Transfers and selections that use the list keep it alive. */
 PLAIT_API void plait_pieces_release(plait_pieces *pieces);
@@ -404,6 +426,7 @@ typedef struct plait_transfer_info {
     const char *slow_reason; /* why a slow path was taken, or NULL; lives as long as the handle */
 } plait_transfer_info;
 
+/* How the transfer went, or how it is going. */
 PLAIT_API plait_status plait_transfer_describe(plait_transfer *transfer, plait_transfer_info *info);
 
 /* ---- Streams ----
@@ -457,8 +480,7 @@ PLAIT_API plait_status plait_notification_fd(plait_agent *agent, int *fd);
 
 /* ---- Monitoring ---- */
 
-/* An agent's traffic with one peer process in one role, since they met: on one rail, or as a whole.
- * Later releases may add fields at the end. */
+/* An agent's traffic with one peer process in one role since they met, on one rail or in all. */
 typedef struct plait_counters {
     struct plait_counters *next;
     char peer[PLAIT_MAX_NAME + 1]; /* its name, made printable */

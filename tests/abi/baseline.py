@@ -18,7 +18,7 @@ HERE = Path(__file__).resolve().parent
 HEADER = HERE.parent.parent / "include/plait/plait.h"
 VERSION_SCRIPT = HERE.parent.parent / "cmake/plait.map"
 STORED_ABI, STORED_CONSTANTS = HERE / "libplait.abi", HERE / "constants.txt"
-NOT_CONSTANTS = {"PLAIT_PLAIT_H", "PLAIT_API", "PLAIT_INIT", "PLAIT_VERSION"}
+NOT_CONSTANTS = {"PLAIT_PLAIT_H", "PLAIT_API", "PLAIT_INIT", "PLAIT_INIT_", "PLAIT_VERSION"}
 # Only the library allocates these, so they can grow with no `struct_size`.
 MADE_BY_THE_LIBRARY = {"plait_counters", "plait_notification", "plait_setting"}
 DUMP = "abidw --no-architecture --no-corpus-path --no-comp-dir-path --no-elf-needed --no-show-locs"
