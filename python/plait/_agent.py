@@ -113,7 +113,7 @@ class Agent(Closable):
             self._kept_regions.add(handle)
         return Region(self._children.add(handle), self, self._kept_regions)
 
-    def grant(self, regions: Iterable[Region], access: Access = "read") -> Grant:
+    def grant(self, regions: Iterable[Region], *, access: Access = "read") -> Grant:
         """A fresh key to some local regions, which can be revoked while they stay registered."""
         listed, handles = gather(regions)
         if listed[0]._owner is not self:

@@ -21,7 +21,7 @@ def write_plaits(directory):
         (directory / "agent.bin").write_bytes(agent.metadata())
         (directory / "agent-for-nixl.bin").write_bytes(agent.nixl_metadata())
         (directory / "region.bin").write_bytes(weights.export())
-        with agent.grant([hidden, weights], "write") as grant:
+        with agent.grant([hidden, weights], access="write") as grant:
             (directory / "grant.bin").write_bytes(grant.export())
 
 

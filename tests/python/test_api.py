@@ -165,6 +165,17 @@ def test_a_transfer_and_its_rails_report_what_moved(pair):
     assert (rail.state, rail.nbytes) == ("up", 1 << 20)
 
 
+def test_every_path_of_the_header_has_its_name(pair, source_dir, monkeypatch):
+    header = (source_dir / "include/plait/plait.h").read_text()
+    paths = re.findall(r"PLAIT_PATH_(\w+) = 1 << (\d+)", header)
+    assert paths
+    transfer = pair.peer.notify(b"")
+    for name, bit in paths:
+        facts = ("tcp", 0, 0, 0.0, 0, 1 << int(bit), 0, None)
+        monkeypatch.setattr(plait._native, "transfer_describe", lambda _, facts=facts: facts)
+        assert transfer.info().local_path == (name.lower().replace("_", "-"),)
+
+
 def test_counters_tell_both_ends_what_moved(pair):
     local, remote = pair.agent.register(bytearray(1 << 20)), pair.offer(bytearray(1 << 20))
     pair.agent.write(local, remote).wait()

@@ -80,7 +80,7 @@ def test_read_only_memory_is_never_a_destination(pair, memory):
     with pytest.raises(plait.AccessError, match="read-only"):
         pair.agent.register(memory, access="write")
     with pytest.raises(plait.AccessError, match="read-only"):
-        pair.agent.grant([local], "read-write")
+        pair.agent.grant([local], access="read-write")
     with pytest.raises(plait.AccessError):
         pair.agent.write(pair.agent.register(b"12345678"), pair.offer(memory)).wait()
     assert pair.bytes_of(local) == bytes(8)
