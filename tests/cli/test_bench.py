@@ -75,6 +75,8 @@ def test_with_no_size_it_sweeps(plait):
     cases = report.pop("cases")
     assert [case["size"] for case in cases] == [4 * KIB, 64 * KIB, MIB, 64 * MIB, 1024 * MIB]
     assert all(case["verified"] for case in cases)
+    assert report.pop("format") == 1
+    assert report.pop("version")
     assert report == cases[-1]
 
 

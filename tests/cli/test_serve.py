@@ -101,7 +101,7 @@ def test_an_address_with_no_server_is_named(plait):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
-        message = plait.refusal("bench", address, "--connect-timeout", 0.2)
+        message = plait.refusal("bench", address, "--wait", 0.2)
     assert address in message
     assert "plait serve" in message
 

@@ -99,7 +99,7 @@ const struct flag flags[] = {
      "the NCCL net plugin to load; implies --backend nccl-net"},
     {"metrics", "[HOST:]PORT", FOR_SERVE | FOR_BENCH, INTO(TEXT, metrics),
      "serve /metrics there, for plait top and Prometheus"},
-    {"connect-timeout", "S", FOR_BENCH | FOR_DEMO, INTO(REAL, connect_seconds),
+    {"wait", "S", FOR_BENCH | FOR_DEMO, INTO(REAL, connect_seconds),
      "how long to wait for the server to start", .default_value = "5"},
     {"no-verify", "", FOR_BENCH, INTO(NONE, no_verify), "do not check the bytes"},
     {"json", "", FOR_BENCH | FOR_DOCTOR, INTO(NONE, json), "print one JSON object"},

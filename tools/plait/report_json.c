@@ -140,6 +140,8 @@ void report_json(const struct options *options, const struct result *results, si
 {
     progress_clear();
     open_result(options, &results[count - 1]);
+    put_count("format", 1);
+    put_text("version", plait_version());
     fputs(", \"cases\": [", stdout);
     for (size_t i = 0; i < count; i++) {
         fputs(i ? ", " : "", stdout);
