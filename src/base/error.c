@@ -1,5 +1,8 @@
 #include "base/error.h"
 
+#include "base/util.h"
+
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -30,7 +33,7 @@ static const struct {
 
 static bool is_failure(plait_status status)
 {
-    return status < 0 && status > -(int)(sizeof failures / sizeof *failures);
+    return status < 0 && status > -(int)COUNT_OF(failures);
 }
 
 const char *plait_version(void)
@@ -112,4 +115,12 @@ void error_format(struct error *error, plait_status status, int errno_value, con
     make_printable(text);
     memcpy(error->text, text, strlen(text) + 1);
     error->status = status;
+    error->peer_gone = errno_value == ECONNREFUSED;
+}
+
+plait_status fail_replaced(struct error *error)
+{
+    fail(error, PLAIT_ERR_STALE, "another agent answers there now; load the new metadata");
+    error->peer_gone = true;
+    return PLAIT_ERR_STALE;
 }

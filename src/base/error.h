@@ -10,6 +10,7 @@ enum {
 struct error {
     plait_status status;
     char text[ERROR_TEXT_SIZE];
+    bool peer_gone; /* its port is closed, or another process has it; silence proves nothing */
 };
 
 /* Fills in `error`. The text may quote its old text. Control characters become '?', so names from
@@ -31,7 +32,17 @@ void error_format(struct error *error, plait_status status, int errno_value, con
         error_format(error, failed_with, errno_value, __VA_ARGS__);                                \
         failed_with;                                                                               \
     })
+/* For a text that quotes the error's own, whose cause stays the same. */
+#define fail_again(error, code, ...)                                                               \
+    __extension__({                                                                                \
+        const bool was_gone = (error)->peer_gone;                                                  \
+        fail(error, code, __VA_ARGS__);                                                            \
+        (error)->peer_gone = was_gone;                                                             \
+    })
 #define fail_no_memory(error) fail(error, PLAIT_ERR_NO_MEMORY, "out of memory")
+
+/* Another process has the peer's address. */
+plait_status fail_replaced(struct error *error);
 
 /* What plait_last_error() reports on this thread. */
 struct error *last_error(void);

@@ -44,7 +44,7 @@ plait_status fetch_explain(uint8_t verdict, enum fetch_key_kind kind, struct err
                     "the agent there has no secret; set PLAIT_SECRET on both sides or on neither");
     case FETCH_WRONG_KEY:
         if (kind == FETCH_KEY_TOKEN)
-            return fail(error, PLAIT_ERR_STALE, "another agent answers there now");
+            return fail_replaced(error);
         return fail(error, PLAIT_ERR_AUTH, "the agent there has another PLAIT_SECRET");
     case FETCH_BUSY:
         return fail(error, PLAIT_ERR_BUSY, "the agent there is too busy to send its metadata");

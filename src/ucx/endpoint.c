@@ -194,8 +194,7 @@ bool endpoint_turn(struct ucx_endpoint *endpoint, unsigned budget)
     bool worked = endpoint->failure || is_stranger;
     struct error why;
     if (is_stranger) {
-        fail(&endpoint->closed, PLAIT_ERR_STALE,
-             "another agent answers at its UCX address now; load the new metadata");
+        fail_replaced(&endpoint->closed);
         endpoint_stop_jobs(endpoint, &endpoint->closed);
     }
     if (endpoint->failure) {

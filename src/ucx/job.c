@@ -250,8 +250,8 @@ static void conclude(struct ucx_job *job)
     struct error *error = &job->error;
     bool notified = job->phase == UCX_JOB_NOTIFYING;
     if (job->lost && (notified || !job->reads))
-        fail(error, PLAIT_ERR_UNCONFIRMED, "%s, and the peer could not be asked what arrived",
-             error->text);
+        fail_again(error, PLAIT_ERR_UNCONFIRMED, "%s, and the peer could not be asked what arrived",
+                   error->text);
     else if (notified)
         error->status = PLAIT_OK; /* whatever tried to stop it came too late */
     job->stopped = true;
