@@ -8,7 +8,7 @@
 #   make tsan      run the C tests under ThreadSanitizer
 #   make fuzz      run each fuzzer for FUZZ_SECONDS; FUZZERS=target picks some
 #   make lint      check formatting and run the linters; `make format` fixes the formatting
-#   make install   install under PREFIX
+#   make install   install what is missing, build, and install under PREFIX, through sudo if needed
 
 BUILD ?= build
 PREFIX ?= /usr/local
@@ -75,8 +75,10 @@ format:
 	tools/setup lint
 	tools/lint format
 
-install: all
-	cmake --install $(BUILD) --prefix $(PREFIX)
+install:
+	tools/setup build
+	$(MAKE) all
+	tools/install $(BUILD) $(PREFIX)
 
 clean:
 	rm -rf $(BUILD) $(BUILD)-asan $(BUILD)-tsan $(BUILD)-fuzz

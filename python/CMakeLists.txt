@@ -1,11 +1,10 @@
 # The `plait` package. A plain build leaves it in python/ of the build directory, for PYTHONPATH.
 
-if(SKBUILD)
-    set(needed REQUIRED)
-endif()
 # The buffer protocol joined the stable ABI in 3.11.
-find_package(Python 3.11 ${needed} COMPONENTS Interpreter Development.Module)
-if(NOT Python_FOUND)
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(NOT Python_FOUND AND SKBUILD)
+    message(FATAL_ERROR "Python's headers are missing: install python3-dev")
+elseif(NOT Python_FOUND)
     message(STATUS "Python package: left out, since the headers of Python 3.11 or later were not "
                    "found (install python3-dev)")
     return()
