@@ -424,6 +424,7 @@ typedef struct plait_transfer_info {
     uint32_t local_path;  /* PLAIT_PATH_ bits */
     uint32_t remote_path;
     const char *slow_reason; /* why a slow path was taken, or NULL; lives as long as the handle */
+    bool peer_gone; /* it failed, and the peer's port is closed or another process has it */
 } plait_transfer_info;
 
 /* How the transfer went, or how it is going. */
