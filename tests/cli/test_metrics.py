@@ -166,6 +166,21 @@ def test_top_redraws_a_terminal_and_outlives_the_agent(plait, server):
         assert any("Waiting for" in line for line in screen)
 
 
+@pytest.mark.parametrize(("width", "details"), [(80, True), (50, False)])
+def test_top_fits_the_terminal_and_keeps_the_peer(plait, server, build_dir, width, details):
+    terminal, its_end = pty.openpty()
+    termios.tcsetwinsize(its_end, (24, width))
+    with peer_named("é".encode() * 100, server, build_dir), open(terminal) as screen:
+        plait.start("top", server.metrics_port, "--interval=0.02", stdout=its_end)
+        os.close(its_end)
+        lines = (re.sub(r"\x1b\[\??\d*\w|\n", "", line) for line in screen)
+        heading = next(line for line in lines if line.endswith("PEER"))
+        row = next(lines)
+    assert ("P99" in heading) == details
+    assert re.fullmatch("from é+>", row[heading.index("PEER") :])
+    assert len(row) == width
+
+
 def test_top_shows_every_nic_at_work_and_one_that_is_cut(plait, rails):
     def wait_for(host, *patterns):
         for _ in range(300):

@@ -4,6 +4,7 @@
 #include "text.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -14,19 +15,31 @@
 #define HOME "\033[H"
 #define ERASE_LINE "\033[K"
 #define ERASE_BELOW "\033[J"
-/* The terminal cuts long lines, since only it knows how wide a name is. */
+/* For names with characters of double width, which cut_to_width() does not know. */
 #define WRAP_OFF "\033[?7l"
 #define WRAP_ON "\033[?7h"
 
-#define RAIL_FORMAT "%-9s %-5s %10s %10s %4s  %.*s"
-#define PEER_FORMAT "%-9s %-5s %10s %10s %3s %8s %8s %4s  %s%s"
-#define BAR_COLUMN 45
+#define RAIL_FORMAT "%-*s %-5s %10s %10s %4s  %.*s"
+#define PEER_FORMAT "%-*s %-5s %10s %10s%s %4s  %s%s"
+#define DETAILS_FORMAT " %3s %8s %8s"
 #define BAR "##################################"
+
+enum {
+    FIGURES_WIDTH = 35, /* between a rail's name and its bar or peer */
+    DETAILS_WIDTH = 22,
+    LEAST_PEER_WIDTH = 10,
+};
 
 struct view {
     const struct scrape *before, *now;
     bool redraws;
-    unsigned lines_left, bar_width;
+    unsigned lines_left;
+    int width, name_width;
+};
+
+/* The columns that a narrow terminal goes without. */
+struct details {
+    char text[3 * sizeof(struct label)];
 };
 
 /* One NIC's traffic with all peers. */
@@ -35,6 +48,20 @@ struct total {
     bool any_up, any_down;
     uint64_t sent_bytes, received_bytes, failures;
 };
+
+/* A terminal would put a long line's last character in its last column, and so garble a figure. */
+static void cut_to_width(char *line, int width)
+{
+    for (char *at = line, *last = line; *at; at++) {
+        if (((unsigned char)*at & 0xc0) == 0x80) /* continues a character */
+            continue;
+        if (width-- == 0) {
+            memcpy(last, ">", sizeof ">");
+            return;
+        }
+        last = at;
+    }
+}
 
 PRINTF_LIKE(2) static void show(struct view *view, const char *format, ...)
 {
@@ -45,6 +72,9 @@ PRINTF_LIKE(2) static void show(struct view *view, const char *format, ...)
     va_end(arguments);
     if (!view->lines_left)
         return;
+    for (size_t end = strlen(line); end && line[end - 1] == ' ';)
+        line[--end] = '\0';
+    cut_to_width(line, view->width);
     fputs(view->redraws ? ERASE_LINE : "", stdout);
     print_line(stdout, "%s", --view->lines_left ? line : "...");
 }
@@ -164,6 +194,12 @@ static size_t add_up(const struct view *view, struct total *totals)
     return count;
 }
 
+static int room_after_figures(const struct view *view)
+{
+    return view->width - view->name_width - FIGURES_WIDTH;
+}
+
+/* Sets the width of the names, for the peers' table too. */
 static void show_rails(struct view *view)
 {
     struct total *totals = allocate_zeroed(view->now->count, sizeof *totals);
@@ -174,34 +210,48 @@ static void show_rails(struct view *view)
         all.sent_bytes += at->sent_bytes;
         all.received_bytes += at->received_bytes;
         busiest = max_u64(busiest, at->sent_bytes + at->received_bytes);
+        view->name_width = (int)max_u64((uint64_t)view->name_width, strlen(at->rail));
     }
-    show(view, RAIL_FORMAT, "RAIL", "STATE", "SENT", "RECEIVED", "LOST", 0, "");
+    double bar_width = fmax(0, fmin(room_after_figures(view), sizeof BAR - 1));
+    show(view, RAIL_FORMAT, view->name_width, "RAIL", "STATE", "SENT", "RECEIVED", "LOST", 0, "");
     for (const struct total *at = totals; at < totals + count; at++) {
         double share = (double)(at->sent_bytes + at->received_bytes) / (double)busiest;
-        show(view, RAIL_FORMAT, at->rail, state_name(at->any_up, at->any_down),
+        show(view, RAIL_FORMAT, view->name_width, at->rail, state_name(at->any_up, at->any_down),
              rate_label(view, at->sent_bytes).text, rate_label(view, at->received_bytes).text,
-             count_label(at->failures).text, (int)lround(share * view->bar_width), BAR);
+             count_label(at->failures).text, (int)lround(share * bar_width), BAR);
     }
-    show(view, RAIL_FORMAT, "all", "", rate_label(view, all.sent_bytes).text,
+    show(view, RAIL_FORMAT, view->name_width, "all", "", rate_label(view, all.sent_bytes).text,
          rate_label(view, all.received_bytes).text, "", 0, "");
     free(totals);
 }
 
+static struct details details_of(const struct view *view, const char *channels, const char *p50,
+                                 const char *p99)
+{
+    struct details details = {""};
+    if (room_after_figures(view) >= DETAILS_WIDTH + LEAST_PEER_WIDTH)
+        snprintf(details.text, sizeof details.text, DETAILS_FORMAT, channels, p50, p99);
+    return details;
+}
+
 static void show_peers(struct view *view)
 {
-    show(view, PEER_FORMAT, "RAIL", "STATE", "SENT", "RECEIVED", "CH", "P50", "P99", "LOST", "PEER",
-         "");
+    show(view, PEER_FORMAT, view->name_width, "RAIL", "STATE", "SENT", "RECEIVED",
+         details_of(view, "CH", "P50", "P99").text, "LOST", "PEER", "");
     for (size_t i = 0; i < view->now->count && view->lines_left; i++) {
         const struct series *at = view->now->series[i];
-        if (is_worth_a_line(view, at))
-            show(view, PEER_FORMAT, at->rail,
-                 state_name(state_of(view, at) == PLAIT_RAIL_UP,
-                            state_of(view, at) == PLAIT_RAIL_DOWN),
-                 rate_label(view, recent(view, at, SENT_BYTES)).text,
-                 rate_label(view, recent(view, at, RECEIVED_BYTES)).text,
-                 count_label(at->figures[CHANNELS]).text, latency_label(view, at, 0.5).text,
-                 latency_label(view, at, 0.99).text, count_label(at->figures[FAILURES]).text,
-                 strcmp(at->role, "target") == 0 ? "from " : "to ", at->peer);
+        if (!is_worth_a_line(view, at))
+            continue;
+        plait_rail_state state = state_of(view, at);
+        struct details details =
+            details_of(view, count_label(at->figures[CHANNELS]).text,
+                       latency_label(view, at, 0.5).text, latency_label(view, at, 0.99).text);
+        show(view, PEER_FORMAT, view->name_width, at->rail,
+             state_name(state == PLAIT_RAIL_UP, state == PLAIT_RAIL_DOWN),
+             rate_label(view, recent(view, at, SENT_BYTES)).text,
+             rate_label(view, recent(view, at, RECEIVED_BYTES)).text, details.text,
+             count_label(at->figures[FAILURES]).text,
+             strcmp(at->role, "target") == 0 ? "from " : "to ", at->peer);
     }
 }
 
@@ -232,11 +282,10 @@ static void show_frame(const struct options *options, const char *address,
     struct winsize size = {0};
     bool redraws =
         !options->once && ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row > 2;
-    struct view view = {before, now, redraws, UINT32_MAX, sizeof BAR - 1};
+    struct view view = {before, now, redraws, UINT32_MAX, INT_MAX, sizeof "RAIL" - 1};
     if (redraws) {
         view.lines_left = size.ws_row - 1U;
-        view.bar_width =
-            (unsigned)min_u64(view.bar_width, max_u64(size.ws_col, BAR_COLUMN) - BAR_COLUMN);
+        view.width = size.ws_col ? size.ws_col : INT_MAX;
     }
     fputs(redraws ? HOME WRAP_OFF : "", stdout);
     if (now)
