@@ -23,7 +23,7 @@ static PyObject *backend_describe(PyObject *Py_UNUSED(module), PyObject *argumen
     if (!PyArg_ParseTuple(arguments, "sO!", &name, &PyTuple_Type, &pairs) ||
         !(settings = parse_settings(pairs)))
         return NULL;
-    plait_backend_info info = {.struct_size = sizeof(plait_backend_info)};
+    plait_backend_info info = PLAIT_INIT(plait_backend_info);
     PyThreadState *thread = PyEval_SaveThread();
     plait_status status = plait_backend_describe(name, settings, &info);
     PyEval_RestoreThread(thread);
@@ -34,7 +34,7 @@ static PyObject *backend_describe(PyObject *Py_UNUSED(module), PyObject *argumen
 
 static PyObject *agent_create(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
-    plait_agent_options options = {.struct_size = sizeof(plait_agent_options)};
+    plait_agent_options options = PLAIT_INIT(plait_agent_options);
     PyObject *pairs = NULL;
     const char **settings = NULL;
     if (!PyArg_ParseTuple(arguments, "zzO!", &options.name, &options.listen, &PyTuple_Type,

@@ -151,7 +151,7 @@ static PyObject *peer_rail(PyObject *Py_UNUSED(module), PyObject *arguments)
     plait_peer *peer = parse_with_index(arguments, &index);
     if (!peer)
         return NULL;
-    plait_rail_info rail = {.struct_size = sizeof(plait_rail_info)};
+    plait_rail_info rail = PLAIT_INIT(plait_rail_info);
     plait_status status = plait_peer_rail(peer, index, &rail);
     if (status)
         return status == PLAIT_ERR_NOT_FOUND ? Py_NewRef(Py_None) : raise_last_error(status);

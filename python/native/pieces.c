@@ -253,7 +253,7 @@ static PyObject *list_of_view(PyObject *handle, struct array *view)
     plait_run first = {.region = handle_get(handle, REGION)};
     if (!first.region)
         return NULL;
-    plait_region_info info = {.struct_size = sizeof(plait_region_info)};
+    plait_region_info info = PLAIT_INIT(plait_region_info);
     plait_region_describe(first.region, &info);
     array_fold(view);
     first.offset = view->item_bytes ? (uintptr_t)view->start - info.address : 0;

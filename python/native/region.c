@@ -65,7 +65,7 @@ static PyObject *region_describe(PyObject *Py_UNUSED(module), PyObject *handle)
     plait_region *region = handle_get(handle, REGION);
     if (!region)
         return NULL;
-    plait_region_info info = {.struct_size = sizeof(plait_region_info)};
+    plait_region_info info = PLAIT_INIT(plait_region_info);
     plait_status status = plait_region_describe(region, &info);
     if (status)
         return raise_last_error(status);

@@ -53,7 +53,7 @@ static PyObject *post(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyObject *peer, *local, *remote;
     Py_buffer message;
     long long timeout_ms = 0;
-    plait_transfer_options options = {.struct_size = sizeof(plait_transfer_options)};
+    plait_transfer_options options = PLAIT_INIT(plait_transfer_options);
     if (!PyArg_ParseTuple(arguments, "pOOOz*LO&z", &reads, &peer, &local, &remote, &message,
                           &timeout_ms, parse_stream, &options, &options.backend))
         return NULL;
@@ -127,13 +127,14 @@ static PyObject *transfer_describe(PyObject *Py_UNUSED(module), PyObject *handle
     plait_transfer *transfer = handle_get(handle, TRANSFER);
     if (!transfer)
         return NULL;
-    plait_transfer_info info = {.struct_size = sizeof(plait_transfer_info)};
+    plait_transfer_info info = PLAIT_INIT(plait_transfer_info);
     plait_status status = plait_transfer_describe(transfer, &info);
     if (status)
         return raise_last_error(status);
-    return Py_BuildValue("sKKdIIIz", info.backend, (unsigned long long)info.bytes,
+    return Py_BuildValue("sKKdIIIzO", info.backend, (unsigned long long)info.bytes,
                          (unsigned long long)info.placed_bytes, as_seconds(info.duration_ns),
-                         info.rails, info.local_path, info.remote_path, info.slow_reason);
+                         info.rails, info.local_path, info.remote_path, info.slow_reason,
+                         info.peer_gone ? Py_True : Py_False);
 }
 
 PyMethodDef transfer_functions[] = {

@@ -50,6 +50,7 @@ class TransferInfo:
     local_path: tuple[str, ...]  # how bytes passed between the memory and the network
     remote_path: tuple[str, ...]
     slow_reason: str | None
+    peer_gone: bool  # it failed, and the peer's port is closed or another process has it
 
 
 class Transfer:
@@ -91,7 +92,7 @@ class Transfer:
         """Its progress, and the rails and paths that it took."""
         facts = _native.transfer_describe(self._handle)
         local, remote = (tuple(_PATHS[bit] for bit in _set_bits(mask)) for mask in facts[5:7])
-        return TransferInfo(*facts[:4], _set_bits(facts[4]), local, remote, facts[7])
+        return TransferInfo(*facts[:4], _set_bits(facts[4]), local, remote, *facts[7:])
 
     def _descriptor_to_watch(self) -> int | None:
         # A loop takes one reader for a descriptor, so a second waiter polls too.
