@@ -114,8 +114,7 @@ bool options_parse(struct options *options, char *const *arguments)
         options->backend = BACKEND_NCCL_NET;
     if (options->plugin && options->backend != BACKEND_NCCL_NET)
         return fail("--plugin goes with --backend nccl-net alone");
-    return options->command != COMMAND_NONE ||
-           fail("name a command: serve, bench, demo, doctor or top");
+    return options->command != COMMAND_NONE || fail("name a command, such as demo");
 }
 
 const char *options_backend(const struct options *options)

@@ -52,7 +52,7 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b)
 
 static inline uint64_t divide_up(uint64_t amount, uint64_t unit)
 {
-    return (amount + unit - 1) / unit;
+    return amount / unit + (amount % unit != 0);
 }
 
 #endif
