@@ -304,8 +304,6 @@ typedef struct plait_rail_info {
     uint64_t bytes;    /* payload placed, in both directions */
     uint64_t failures; /* channels lost to errors or silence */
     uint64_t resent_bytes;
-    uint64_t bytes_per_s;    /* over about the last second */
-    uint64_t p50_ns, p99_ns; /* from sending a chunk to its answer */
 } plait_rail_info;
 
 /* The rails to a peer in turn; PLAIT_ERR_NOT_FOUND after the last. */
@@ -370,10 +368,10 @@ typedef struct plait_transfer_options {
     /* A deadline, counted from the post. Default: none; the setting `peer_timeout` still ends a
      * transfer whose peer has gone silent. */
     int64_t timeout_ms;
-    /* Starts only after the work now queued on `stream`, a CUstream or cudaStream_t. NULL is the
-     * default stream. */
+    /* Starts only after the work now queued on `cuda_stream`, a CUstream or cudaStream_t. NULL is
+     * the default stream. */
     bool after_stream;
-    void *stream;
+    void *cuda_stream;
     /* Forces "tcp", "nccl-net" or "ucx". Default: the first in the setting `backends` that the peer
      * and both lists have. */
     const char *backend;

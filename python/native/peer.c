@@ -155,12 +155,10 @@ static PyObject *peer_rail(PyObject *Py_UNUSED(module), PyObject *arguments)
     plait_status status = plait_peer_rail(peer, index, &rail);
     if (status)
         return status == PLAIT_ERR_NOT_FOUND ? Py_NewRef(Py_None) : raise_last_error(status);
-    return Py_BuildValue("NsiOOIKKKKdd", decode(rail.name), rail.remote_address, (int)rail.state,
+    return Py_BuildValue("NsiOOIKKK", decode(rail.name), rail.remote_address, (int)rail.state,
                          rail.spare ? Py_True : Py_False, rail.verified ? Py_True : Py_False,
                          rail.channels, (unsigned long long)rail.bytes,
-                         (unsigned long long)rail.failures, (unsigned long long)rail.resent_bytes,
-                         (unsigned long long)rail.bytes_per_s, as_seconds(rail.p50_ns),
-                         as_seconds(rail.p99_ns));
+                         (unsigned long long)rail.failures, (unsigned long long)rail.resent_bytes);
 }
 
 PyMethodDef peer_functions[] = {

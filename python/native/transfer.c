@@ -21,7 +21,7 @@ static int parse_stream(PyObject *stream, void *transfer_options)
     if (!number)
         return false;
     options->after_stream = true;
-    options->stream = PyLong_AsVoidPtr(number);
+    options->cuda_stream = PyLong_AsVoidPtr(number);
     bool parsed = !PyErr_Occurred();
     Py_DECREF(number);
     return parsed;

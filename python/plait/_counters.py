@@ -19,9 +19,6 @@ class Rail:
     nbytes: int
     failures: int
     resent_bytes: int
-    bytes_per_s: int  # over about the last second
-    p50_seconds: float  # from sending a chunk to its answer
-    p99_seconds: float
 
 
 @dataclass(frozen=True)

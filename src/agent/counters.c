@@ -151,15 +151,6 @@ void meter_transfer(const struct meter *meter, plait_status outcome, uint64_t du
         tally_latency(meter->peer, duration_ns);
 }
 
-void meter_describe(const struct meter *meter, plait_rail_info *info)
-{
-    struct latencies latencies;
-    tally_copy_latencies(meter->rail, &latencies);
-    info->bytes_per_s = tally_bytes_per_s(meter->rail);
-    info->p50_ns = latencies_quantile_ns(&latencies, 0.5);
-    info->p99_ns = latencies_quantile_ns(&latencies, 0.99);
-}
-
 static plait_counters *start_row(struct counters_row *row, const struct counted_peer *peer,
                                  const struct tally *tally)
 {

@@ -56,7 +56,5 @@ void meter_close(struct meter *meter, struct counters *counters);
 void meter_update(struct meter *meter, const plait_rail_info *info);
 /* A transfer that this agent posted has ended. */
 void meter_transfer(const struct meter *meter, plait_status outcome, uint64_t duration_ns);
-/* Fills in the rate and the latencies. */
-void meter_describe(const struct meter *meter, plait_rail_info *info);
 
 #endif

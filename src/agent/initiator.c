@@ -314,7 +314,6 @@ plait_status initiator_describe_rail(struct initiator *initiator, size_t index,
     struct address_text remote = address_format(&route->remote);
     snprintf(info->name, sizeof info->name, "%s", rail_name(route, &remote));
     snprintf(info->remote_address, sizeof info->remote_address, "%s", remote.text);
-    meter_describe(&initiator->meters[index], info);
     pthread_mutex_lock(&initiator->lock);
     read_rail(initiator, index, info);
     pthread_mutex_unlock(&initiator->lock);

@@ -208,7 +208,7 @@ static plait_status launch(struct link_transfer *transfer, const plait_transfer_
 {
     struct initiator *initiator = transfer->initiator;
     struct held_transfer *held = NULL;
-    if (options->after_stream && hold(transfer, options->stream, &held, error))
+    if (options->after_stream && hold(transfer, options->cuda_stream, &held, error))
         return error->status;
     uint64_t now_ns = initiator_lock(initiator);
     plait_status status = link_transfer_launch(transfer, now_ns, error);

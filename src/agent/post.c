@@ -30,8 +30,8 @@ static plait_status check_options(const plait_transfer_options *options, struct 
                     PLAIT_MAX_NOTIFICATION, options->notification_size);
     if (options->notification_size && !options->notification)
         return fail(error, PLAIT_ERR_INVALID, "the notification has a size but no bytes");
-    if (options->stream && !options->after_stream)
-        return fail(error, PLAIT_ERR_INVALID, "`stream` is set but `after_stream` is not");
+    if (options->cuda_stream && !options->after_stream)
+        return fail(error, PLAIT_ERR_INVALID, "`cuda_stream` is set but `after_stream` is not");
     return PLAIT_OK;
 }
 

@@ -136,7 +136,7 @@ static plait_status launch(struct ucx_transfer *transfer, const plait_transfer_o
                            struct error *error)
 {
     struct ucx_job *job = &transfer->job;
-    if (options->after_stream && hold(transfer, options->stream, error))
+    if (options->after_stream && hold(transfer, options->cuda_stream, error))
         return error->status;
     plait_status status = PLAIT_OK;
     transfer->handle.range = nvtx_start(label_of(job), transfer->peer->name, job->bytes);

@@ -47,7 +47,7 @@ static void latencies_show_a_delay(void **state)
 {
     struct pair *pair = OPEN_PAIR(.size = KIB, .relays = 1, .faults.delay_ms = 10);
     pair_move(pair, WRITE);
-    plait_rail_info rail = rail_of(pair->peer, 0);
+    plait_counters rail = *counters_of(pair->a.agent)->next;
     assert_in_range(rail.p50_ns, 16 * 1000 * 1000, rail.p99_ns);
     assert_in_range(whole_of(pair->a.agent).p50_ns, rail.p50_ns, UINT64_MAX);
 }
@@ -58,7 +58,7 @@ static void the_rate_follows_the_traffic_and_falls_to_zero(void **state)
     uint64_t rate = 0;
     assert_eventually((pair_move(pair, WRITE), rate = whole_of(pair->b.agent).bytes_per_s));
     assert_in_range(rate, MIB * 9 / 10, whole_of(pair->b.agent).received_bytes * 5 / 4);
-    assert_eventually(rail_of(pair->peer, 0).bytes_per_s == 0);
+    assert_eventually(whole_of(pair->a.agent).bytes_per_s == 0);
 }
 
 static void losses_are_counted_and_outlive_the_link(void **state)

@@ -146,7 +146,7 @@ static void a_transfer_waits_for_its_stream_and_holds_up_no_other(void **state)
     struct stuck_stream *stuck = stuck_stream();
     CUDA(cuMemsetD8Async, (uintptr_t)half.address, 0x5a, half.size, stuck->stream);
     plait_transfer *waiting =
-        pair_post(pair, WRITE, 0, MIB, OPTIONS(.after_stream = true, .stream = stuck->stream));
+        pair_post(pair, WRITE, 0, MIB, OPTIONS(.after_stream = true, .cuda_stream = stuck->stream));
     assert_ok(finish(pair_post(pair, WRITE, MIB, MIB, NULL)));
     assert_error(plait_transfer_wait(waiting, 20), PLAIT_PENDING, NULL);
     drop(stuck);
@@ -159,7 +159,7 @@ static void a_transfer_of_host_memory_can_wait_for_a_stream(void **state)
     struct pair *pair = open_pairing(0, MIB);
     struct stuck_stream *stuck = stuck_stream();
     plait_transfer *waiting =
-        pair_start(pair, READ, OPTIONS(.after_stream = true, .stream = stuck->stream));
+        pair_start(pair, READ, OPTIONS(.after_stream = true, .cuda_stream = stuck->stream));
     assert_error(plait_transfer_wait(waiting, 20), PLAIT_PENDING, NULL);
     drop(stuck);
     assert_arrives(pair, READ, waiting);
@@ -180,7 +180,7 @@ static void a_transfer_stopped_while_its_stream_is_stuck_ends_and_sends_nothing(
     fill(pair->b.buffer, 2);
     struct stuck_stream *stuck = stuck_stream();
     plait_transfer_options *options =
-        OPTIONS(.after_stream = true, .stream = stuck->stream, .notification = "");
+        OPTIONS(.after_stream = true, .cuda_stream = stuck->stream, .notification = "");
     plait_transfer *cancelled = pair_post(pair, WRITE, 0, MIB, options);
     options->timeout_ms = 20;
     assert_error(finish(pair_post(pair, WRITE, 0, MIB, options)), PLAIT_ERR_TIMEOUT, "deadline");

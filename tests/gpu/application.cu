@@ -176,7 +176,7 @@ void a_post_neither_waits_for_the_kernel_nor_overtakes_it()
     cudaStream_t stream = new_stream();
     count_up_after<<<1, 256, 0, stream>>>(200 * MILLISECOND, source, arrived.size());
     plait_transfer_options options =
-        PLAIT_INIT(plait_transfer_options, .after_stream = true, .stream = stream);
+        PLAIT_INIT(plait_transfer_options, .after_stream = true, .cuda_stream = stream);
     plait_transfer *transfer = link.post(plait_write, 4 * MIB, 4 * MIB, &options);
     CHECK(cudaStreamQuery(stream) == cudaErrorNotReady);
     OK(plait_transfer_wait(transfer, PATIENCE_MS));
@@ -226,7 +226,7 @@ void connecting_and_receiving_leave_a_graph_capture_valid()
     from_gpu.move(plait_read, 8 * MIB, 256);
     plait_pieces *nothing;
     plait_transfer_options options =
-        PLAIT_INIT(plait_transfer_options, .after_stream = true, .stream = stream);
+        PLAIT_INIT(plait_transfer_options, .after_stream = true, .cuda_stream = stream);
     OK(plait_pieces_ranges(nullptr, 0, &nothing));
     CHECK(plait_write(from_gpu.peer, nothing, nothing, &options, nullptr) == PLAIT_ERR_INVALID);
 

@@ -27,7 +27,7 @@ static void a_transfer_sends_what_its_stream_wrote(void **state)
     struct stuck_stream *stuck = stuck_stream();
     CUDA(cuMemsetD8Async, (uintptr_t)pair->a.buffer.address, 0x5a, MIB, stuck->stream);
     plait_transfer *waiting =
-        pair_post(pair, WRITE, 0, MIB, OPTIONS(.after_stream = true, .stream = stuck->stream));
+        pair_post(pair, WRITE, 0, MIB, OPTIONS(.after_stream = true, .cuda_stream = stuck->stream));
     assert_error(plait_transfer_wait(waiting, 20), PLAIT_PENDING, NULL);
     drop(stuck);
     assert_ok(finish(waiting));

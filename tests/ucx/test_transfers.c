@@ -293,7 +293,7 @@ static void a_transfer_waits_for_its_stream(void **state)
 {
     struct pair *pair = OPEN_UCX_PAIR();
     struct stuck_stream *stuck = stuck_stream();
-    plait_transfer_options *options = OPTIONS(.after_stream = true, .stream = stuck->stream);
+    plait_transfer_options *options = OPTIONS(.after_stream = true, .cuda_stream = stuck->stream);
     plait_transfer *waiting = pair_start(pair, READ, options);
     plait_transfer *cancelled = pair_post(pair, WRITE, 0, KIB, options);
     plait_transfer_cancel(cancelled);
