@@ -104,6 +104,8 @@ static void describe(plait_transfer *handle, plait_transfer_info *info)
     info->remote_path = transfer->remote_path;
     if (changing)
         pthread_mutex_unlock(&initiator->lock);
+    else
+        info->peer_gone = transfer->core.error.status && transfer->core.error.peer_gone;
     info->slow_reason = slow_reason(info, &initiator->routes);
 }
 

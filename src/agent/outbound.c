@@ -154,8 +154,8 @@ static void close_connection(struct outbound *connection)
         free(connection->plugin);
     }
     if (error->status) {
-        fail(error, error->status, "%s%s%s: %s", address_format(&route->remote).text,
-             *route->device ? " through " : "", route->device, error->text);
+        fail_again(error, error->status, "%s%s%s: %s", address_format(&route->remote).text,
+                   *route->device ? " through " : "", route->device, error->text);
         log_line(&initiator->agent->logger, PLAIT_LOG_DEBUG, "peer \"%s\" at %s",
                  initiator->peer_name, error->text);
     }

@@ -53,6 +53,7 @@ static void describe(plait_transfer *handle, plait_transfer_info *info)
     info->backend = backend_name(BACKEND_UCX);
     info->bytes = job->bytes;
     info->placed_bytes = job->placed;
+    info->peer_gone = transfer_has_ended(handle) && job->error.status && job->error.peer_gone;
 }
 
 static void destroy(plait_transfer *handle)

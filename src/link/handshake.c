@@ -104,7 +104,7 @@ plait_status challenge_read(struct reader *in, struct handshake *handshake, cons
         return error->status;
     plait_status status = status_from_wire(read_u8(in));
     if (status == PLAIT_ERR_STALE)
-        return fail(error, status, "another agent answers there now; load the new metadata");
+        return fail_replaced(error);
     if (status)
         return fail(error, PLAIT_ERR_UNREACHABLE, "the peer refused the hello: %s",
                     plait_status_name(status));

@@ -33,9 +33,9 @@ static void end(struct link *link, struct transfer *transfer)
         transfer->error.status = PLAIT_OK;
     else if ((transfer->in_doubt || transfer->lost) &&
              transfer->error.status != PLAIT_ERR_UNCONFIRMED)
-        fail(&transfer->error, PLAIT_ERR_UNCONFIRMED,
-             "%s; the peer did not confirm, so what was sent may still take effect",
-             transfer->error.text);
+        fail_again(&transfer->error, PLAIT_ERR_UNCONFIRMED,
+                   "%s; the peer did not confirm, so what was sent may still take effect",
+                   transfer->error.text);
     transfer->ended = true;
     if (transfer->size_class == CLASS_EXPRESS)
         link->express_bytes -= transfer->bytes;
