@@ -4,7 +4,6 @@
 #include "base/fork.h"
 #include "base/thread.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -133,12 +132,12 @@ plait_status inbox_descriptor(struct inbox *inbox, int *fd, struct error *error)
 {
     plait_status status = PLAIT_OK;
     pthread_mutex_lock(&inbox->lock);
-    if (inbox->fd < 0)
-        inbox->fd =
-            DESCRIPTOR_OPEN(eventfd(!list_empty(&inbox->letters), EFD_CLOEXEC | EFD_NONBLOCK));
-    if (inbox->fd < 0)
-        status = fail_errno(error, PLAIT_ERR_SYSTEM, errno, "cannot make a descriptor");
-    else
+    if (inbox->fd < 0) {
+        status = wakeup_open(&inbox->fd, error);
+        if (!status && !list_empty(&inbox->letters))
+            eventfd_write(inbox->fd, 1);
+    }
+    if (!status)
         *fd = inbox->fd;
     pthread_mutex_unlock(&inbox->lock);
     return status;

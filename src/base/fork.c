@@ -7,6 +7,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -102,6 +103,14 @@ bool descriptor_open_pipe(int ends[2])
     }
     pthread_mutex_unlock(&lock);
     return opened;
+}
+
+plait_status wakeup_open(int *fd, struct error *error)
+{
+    *fd = DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (*fd < 0)
+        return fail_errno(error, PLAIT_ERR_SYSTEM, errno, "cannot make a descriptor");
+    return PLAIT_OK;
 }
 
 void descriptor_close(int *fd)

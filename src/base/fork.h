@@ -15,6 +15,8 @@ plait_status fork_check(unsigned epoch, struct error *error);
 void descriptor_begin(void);
 int descriptor_finish(int fd);
 bool descriptor_open_pipe(int ends[2]);
+/* An eventfd that does not block. `*fd` is -1 after a failure. */
+plait_status wakeup_open(int *fd, struct error *error);
 /* Closes `*fd` unless it is -1, and sets it to -1. */
 void descriptor_close(int *fd);
 

@@ -3,7 +3,6 @@
 #include "base/fork.h"
 #include "control/retry.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -200,9 +199,8 @@ static void release(struct etcd_publisher *publisher)
 
 static plait_status start(struct etcd_publisher *publisher, struct error *error)
 {
-    publisher->stop_fd = DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (publisher->stop_fd < 0)
-        return fail_errno(error, PLAIT_ERR_SYSTEM, errno, "cannot make a descriptor");
+    if (wakeup_open(&publisher->stop_fd, error))
+        return error->status;
     if (etcd_session_open(&publisher->session, publisher->store, publisher->stop_fd, error) ||
         thread_start(&publisher->thread, "plait-publish", run_publisher, publisher, error)) {
         release(publisher);

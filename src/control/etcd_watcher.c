@@ -4,7 +4,6 @@
 #include "base/thread.h"
 #include "control/retry.h"
 
-#include <errno.h>
 #include <sys/eventfd.h>
 
 /* An expiry deletes the marker and then the metadata, in one revision. */
@@ -150,9 +149,8 @@ static void release(struct etcd_watcher *watcher)
 static plait_status open_session(const struct etcd_watcher *watcher, struct etcd_session *session,
                                  int *fd, struct error *error)
 {
-    *fd = DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (*fd < 0)
-        return fail_errno(error, PLAIT_ERR_SYSTEM, errno, "cannot make a descriptor");
+    if (wakeup_open(fd, error))
+        return error->status;
     return etcd_session_open(session, watcher->store, *fd, error);
 }
 

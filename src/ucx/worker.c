@@ -4,10 +4,8 @@
 #include "base/fork.h"
 #include "ucx/serdes.h"
 
-#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
 
 static ucx_status take_notification(void *argument, const void *header, size_t header_size,
                                     void *data, size_t size, const struct ucx_arrival *arrival)
@@ -96,10 +94,7 @@ plait_status ucx_worker_start(const struct ucx_config *config, struct ucx_worker
     list_init(&worker->endpoints);
     list_init(&worker->busy);
     list_init(&worker->due);
-    worker->wake_fd = DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (worker->wake_fd < 0)
-        return fail_errno(error, PLAIT_ERR_SYSTEM, errno, "cannot make a descriptor");
-    if (open_ucx_without_signals(worker, error) ||
+    if (wakeup_open(&worker->wake_fd, error) || open_ucx_without_signals(worker, error) ||
         thread_start(&worker->thread, "plait-ucx", worker_thread, worker, error))
         return error->status;
     worker->started = true;
