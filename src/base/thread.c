@@ -16,11 +16,14 @@ plait_status thread_start(pthread_t *thread, const char *name, void *(*run)(void
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    int result = pthread_create(thread, NULL, run, argument);
+    pthread_t started;
+    int result = pthread_create(thread ? thread : &started, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (result)
         return fail_errno(error, PLAIT_ERR_SYSTEM, result, "cannot start thread %s", name);
-    pthread_setname_np(*thread, name);
+    pthread_setname_np(thread ? *thread : started, name);
+    if (!thread)
+        pthread_detach(started);
     return PLAIT_OK;
 }
 

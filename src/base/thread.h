@@ -7,7 +7,7 @@
 #include <pthread.h>
 
 /* The thread blocks every signal, so the application's handlers never run on it and a SIGPIPE that
- * it causes is never delivered. */
+ * it causes is never delivered. Without `thread` it is detached. */
 plait_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                           struct error *error);
 unsigned usable_cpu_count(void);

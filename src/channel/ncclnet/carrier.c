@@ -71,19 +71,11 @@ static void *destroy(void *argument)
     return NULL;
 }
 
-static plait_status start_thread(void *(*run)(void *), void *argument, struct error *error)
-{
-    pthread_t thread;
-    if (thread_start(&thread, "plait-plugin", run, argument, error))
-        return error->status;
-    pthread_detach(thread);
-    return PLAIT_OK;
-}
-
 void carrier_release(struct carrier *carrier)
 {
     struct error ignored;
-    if (ref_drop(&carrier->references) && start_thread(destroy, carrier, &ignored))
+    if (ref_drop(&carrier->references) &&
+        thread_start(NULL, "plait-plugin", destroy, carrier, &ignored))
         destroy(carrier);
 }
 
@@ -120,7 +112,7 @@ plait_status carrier_delegate(struct carrier *carrier, helper_fn *work, enum mil
         return fail_no_memory(error);
     *errand = (struct errand){carrier, work, milestone};
     ref_take(&carrier->references);
-    if (!start_thread(run_errand, errand, error))
+    if (!thread_start(NULL, "plait-plugin", run_errand, errand, error))
         return PLAIT_OK;
     ref_drop(&carrier->references);
     free(errand);

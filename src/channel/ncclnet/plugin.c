@@ -79,11 +79,9 @@ static plait_status start_once(struct loaded **loaded, struct error *error)
             return PLAIT_OK;
         }
     }
-    pthread_t thread;
     if ((plugin_is_tcpx(&(*loaded)->plugin) && tcpx_check_environment(error)) ||
-        thread_start(&thread, "plait-plugin", start, *loaded, error))
+        thread_start(NULL, "plait-plugin", start, *loaded, error))
         return error->status;
-    pthread_detach(thread);
     (*loaded)->next = all;
     all = *loaded;
     return PLAIT_OK;
