@@ -40,6 +40,11 @@ bool address_same_ip(const struct address *a, const struct address *b)
     return memcmp(a->ip, b->ip, sizeof a->ip) == 0;
 }
 
+bool address_equal(const struct address *a, const struct address *b)
+{
+    return address_same_ip(a, b) && a->port == b->port;
+}
+
 bool address_same_subnet(const struct address *a, const struct address *b, unsigned prefix_bits)
 {
     unsigned whole = prefix_bits / 8;

@@ -30,6 +30,7 @@ bool address_is_ipv4(const struct address *address);
 bool address_is_any(const struct address *address);
 bool address_is_loopback(const struct address *address);
 bool address_is_link_local(const struct address *address);
+bool address_equal(const struct address *a, const struct address *b);
 bool address_same_ip(const struct address *a, const struct address *b);
 /* `prefix_bits` counts in the mapped form: 120 for an IPv4 /24. */
 bool address_same_subnet(const struct address *a, const struct address *b, unsigned prefix_bits);

@@ -53,8 +53,7 @@ void followers_tell(struct followers *followers, const char *name, const struct 
     list_for_each (follower, &followers->all, struct follower, member) {
         const struct origin *origin = &follower->origin;
         if (origin->source == SOURCE_NIXL && strcmp(origin->name, name) == 0 &&
-            (!listener || (address_same_ip(listener, &origin->listener) &&
-                           listener->port == origin->listener.port)))
+            (!listener || address_equal(listener, &origin->listener)))
             follower_tell(follower);
     }
     pthread_mutex_unlock(&followers->lock);

@@ -72,8 +72,7 @@ static struct conversation *find_or_dial(struct nixl_desk *desk, const struct ad
                                          struct error *error)
 {
     list_for_each (open, &desk->conversations, struct conversation, member)
-        if (open->dialled && address_same_ip(&open->address, address) &&
-            open->address.port == address->port)
+        if (open->dialled && address_equal(&open->address, address))
             return open;
     int fd = -1;
     struct conversation *started = NULL;

@@ -59,8 +59,7 @@ static void add_route(struct routes *routes, const struct address *remote,
         return;
     for (unsigned i = 0; i < routes->count && !from; i++) {
         const struct route *known = &routes->at[i];
-        if (!*known->device && address_same_ip(&known->remote, remote) &&
-            known->remote.port == remote->port)
+        if (!*known->device && address_equal(&known->remote, remote))
             return;
     }
     struct route *route = &routes->at[routes->count++];
