@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-json_t *message_bytes(const void *bytes, size_t size)
+static json_t *message_bytes(const void *bytes, size_t size)
 {
     unsigned char *text = size < INT_MAX / 2 ? malloc(size / 3 * 4 + 5) : NULL;
     if (!text)

@@ -8,7 +8,6 @@
 #include <jansson.h>
 
 /* These return NULL for want of memory. */
-json_t *message_bytes(const void *bytes, size_t size);
 json_t *message_key(const char *key);
 json_t *message_number(int64_t number);
 json_t *message_transaction(const struct etcd_transaction *transaction);

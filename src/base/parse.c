@@ -1,8 +1,10 @@
 #include "base/parse.h"
 
 #include "base/clock.h"
+#include "base/options.h"
 #include "base/util.h"
 
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -121,9 +123,20 @@ plait_status parse_duration(const char *text, uint64_t *duration_ns, struct erro
     return PLAIT_OK;
 }
 
+void append_item(char *text, size_t capacity, const char *separator, const char *format, ...)
+{
+    size_t used = strlen(text);
+    snprintf(text + used, capacity - used, "%s", used ? separator : "");
+    used = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + used, capacity - used, format, arguments);
+    va_end(arguments);
+}
+
 plait_status plait_parse_size(const char *text, uint64_t *bytes)
 {
-    if (!text || !bytes)
-        return fail(last_error(), PLAIT_ERR_INVALID, "plait_parse_size was given NULL");
+    REQUIRE(text);
+    REQUIRE(bytes);
     return parse_size(text, bytes, last_error());
 }

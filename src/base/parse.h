@@ -14,5 +14,8 @@ bool copy_trimmed(char *to, size_t capacity, const char *text, size_t length);
 /* Copies the next item of a list separated by commas or white space, cut short if it does not fit,
  * and advances `*list`. False after the last. */
 bool next_item(const char **list, char *item, size_t capacity);
+/* Adds to `text`, after `separator` unless it is empty, and cuts what does not fit. */
+void append_item(char *text, size_t capacity, const char *separator, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
 
 #endif

@@ -66,7 +66,7 @@ static void dismiss(struct visitor *visitor)
 static enum phase greet_nixl(struct visitor *visitor)
 {
     const struct listener_config *config = &visitor->listener->config;
-    if (config->admit_nixl && config->serves_metadata && (config->open || !*config->secret))
+    if (config->serves_metadata && (config->open || !*config->secret))
         return ADMITTED_FOR_NIXL;
     fail(&visitor->error, PLAIT_ERR_AUTH, "it speaks NIXL's protocol, which needs %s",
          config->serves_metadata ? "PLAIT_OPEN=true" : "an agent with `listen`");

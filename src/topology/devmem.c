@@ -116,6 +116,6 @@ enum header_split nic_header_split(const char *name)
     field = find_attribute(
         ask(family, ETHTOOL_RINGS_GET, RINGS_HEADER, HEADER_DEVICE_NAME, name, &reply),
         RINGS_TCP_DATA_SPLIT);
-    uint64_t split = read_integer(&field, 1);
+    uint8_t split = read_u8(&field);
     return split <= HEADER_SPLIT_ON ? (enum header_split)split : HEADER_SPLIT_UNKNOWN;
 }

@@ -64,9 +64,8 @@ static plait_status check_name(const struct host *host, const char *pattern, str
             continue;
         if (fnmatch(pattern, at->name, 0) == 0)
             return PLAIT_OK;
-        size_t used = strlen(known);
         if (!matches_any(known, at->name))
-            snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", at->name);
+            append_item(known, sizeof known, ", ", "%s", at->name);
     }
     return fail(error, PLAIT_ERR_INVALID,
                 "rails: no interface \"%s\" is up and has an address; this host has %s", pattern,

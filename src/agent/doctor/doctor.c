@@ -1,6 +1,7 @@
 #include "agent/doctor/doctor.h"
 
 #include "base/options.h"
+#include "base/parse.h"
 
 #include <stdlib.h>
 

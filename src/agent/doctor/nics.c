@@ -1,6 +1,7 @@
 /* The NICs: their links, their slots, and the CPUs near them. */
 #include "agent/doctor/doctor.h"
 
+#include "base/parse.h"
 #include "topology/sysfs.h"
 
 #include <arpa/inet.h>

@@ -71,14 +71,3 @@ void put_finding(struct report *report, enum severity severity, const char *form
     put_text(row, "fix", newline ? newline + 1 : "");
     report->faults += severity == FAULT;
 }
-
-void append_item(char *text, size_t capacity, const char *separator, const char *format, ...)
-{
-    size_t used = strlen(text);
-    snprintf(text + used, capacity - used, "%s", used ? separator : "");
-    used = strlen(text);
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text + used, capacity - used, format, arguments);
-    va_end(arguments);
-}

@@ -48,10 +48,6 @@ void put_list(struct row row, const char *key, const char *list);
 void put_finding(struct report *report, enum severity severity, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Adds to `text`, after `separator` unless it is empty, and cuts what does not fit. */
-void append_item(char *text, size_t capacity, const char *separator, const char *format, ...)
-    __attribute__((format(printf, 4, 5)));
-
 /* report_print.c. The text is from malloc(). */
 plait_status report_print(const struct report *report, bool json, char **text, struct error *error);
 

@@ -1,6 +1,7 @@
 /* The variables that suit GPUDirect-TCPX on this machine. */
 #include "agent/doctor/doctor.h"
 
+#include "base/parse.h"
 #include "memory/staging.h"
 
 #include <stdio.h>

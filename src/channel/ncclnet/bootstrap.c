@@ -21,7 +21,7 @@ plait_status bootstrap_listen(struct carrier *carrier, struct error *error)
                          error);
 }
 
-/* The handles go as a counted batch. Channels come and go one by one, so today it holds one. */
+/* The wire has a counted batch of handles. A channel offers only its own. */
 bool carrier_write_offer(struct carrier *carrier, struct writer *out)
 {
     if (carrier->offered || !(carrier->milestones & LISTENING))
