@@ -1,9 +1,6 @@
 #include "base/address.h"
 
-#include "base/parse.h"
-
 #include <arpa/inet.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -105,70 +102,4 @@ struct address_text address_format(const struct address *address)
               sizeof ip);
     snprintf(result.text, sizeof result.text, ipv4 ? "%s:%u" : "[%s]:%u", ip, address->port);
     return result;
-}
-
-/* Cuts `text` in place. `*port` stays NULL if it has none. */
-static bool split_host_and_port(char *text, char **host, char **port)
-{
-    *host = text;
-    char *colon = strchr(text, ':');
-    if (*text == '[') {
-        char *bracket = strchr(text, ']');
-        if (!bracket || (bracket[1] && bracket[1] != ':'))
-            return false;
-        *bracket = '\0';
-        *host = text + 1;
-        colon = bracket[1] ? bracket + 1 : NULL;
-    } else if (colon && strchr(colon + 1, ':')) {
-        colon = NULL; /* a bare IPv6 address */
-    }
-    if (colon) {
-        *colon = '\0';
-        *port = colon + 1;
-    }
-    return **host || *port;
-}
-
-static plait_status look_up(const char *host, struct address *addresses, size_t *count,
-                            struct error *error)
-{
-    struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
-    struct addrinfo *found = NULL;
-    int result = getaddrinfo(host, NULL, &hints, &found);
-    if (result)
-        return fail(error, result == EAI_MEMORY ? PLAIT_ERR_NO_MEMORY : PLAIT_ERR_UNREACHABLE,
-                    "cannot find host \"%s\": %s", host, gai_strerror(result));
-    size_t room = *count;
-    *count = 0;
-    for (const struct addrinfo *at = found; at && *count < room; at = at->ai_next)
-        *count += address_from_socket(&addresses[*count], at->ai_addr);
-    freeaddrinfo(found);
-    if (!*count)
-        return fail(error, PLAIT_ERR_UNREACHABLE, "host \"%s\" has no IP address", host);
-    return PLAIT_OK;
-}
-
-plait_status address_resolve(const char *text, uint16_t default_port, struct address *addresses,
-                             size_t *count, struct error *error)
-{
-    char copy[280];
-    char *host = NULL;
-    char *port_text = NULL;
-    uint64_t port = default_port;
-    if (!copy_trimmed(copy, sizeof copy, text, strlen(text)) ||
-        !split_host_and_port(copy, &host, &port_text) || strpbrk(host, " /"))
-        return fail(error, PLAIT_ERR_INVALID,
-                    "\"%.100s\" is not an address; write HOST, HOST:PORT or [::1]:PORT", text);
-    if (port_text && (parse_count(port_text, &port, error) || port > UINT16_MAX))
-        return fail(error, PLAIT_ERR_INVALID, "the port in \"%.100s\" is not from 0 to 65535",
-                    text);
-    if (!*host || strcmp(host, "*") == 0) {
-        addresses[0] = (struct address){0};
-        *count = 1;
-    } else if (look_up(host, addresses, count, error)) {
-        return error->status;
-    }
-    for (size_t i = 0; i < *count; i++)
-        addresses[i].port = (uint16_t)port;
-    return PLAIT_OK;
 }

@@ -7,6 +7,7 @@
 
 enum {
     ADDRESS_TEXT_SIZE = 64,
+    MAX_ADDRESSES_PER_NAME = 8,
     DEFAULT_PORT = 8888
 };
 
@@ -24,6 +25,9 @@ struct address_text {
  * about names. `*count` holds the room in `addresses` and becomes the number found. */
 plait_status address_resolve(const char *text, uint16_t default_port, struct address *addresses,
                              size_t *count, struct error *error);
+/* The same, but it waits for the name server only until the deadline. */
+plait_status address_resolve_by(uint64_t deadline_ns, const char *text, uint16_t default_port,
+                                struct address *addresses, size_t *count, struct error *error);
 struct address_text address_format(const struct address *address);
 
 bool address_is_ipv4(const struct address *address);

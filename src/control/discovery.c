@@ -50,7 +50,7 @@ static plait_status visit_once(struct discovery *discovery, const char *host, ui
     if (atomic_load(&discovery->closed))
         return fail(error, PLAIT_ERR_STALE, "the agent was destroyed");
     struct routes routes;
-    if (fetch_resolve(host, &routes, error))
+    if (fetch_resolve(host, deadline_ns, &routes, error))
         return error->status;
     for (unsigned i = 0; i < routes.count; i++) {
         const struct address *address = &routes.at[i].remote;

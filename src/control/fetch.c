@@ -11,10 +11,6 @@
  */
 #define FIRST_TURN_NS (200 * MILLISECOND)
 
-enum {
-    MAX_ADDRESSES_PER_NAME = 8
-};
-
 struct attempt {
     const struct fetch_plan *plan;
     struct tcp_stream *stream;
@@ -132,12 +128,17 @@ static plait_status try_route(const struct fetch_plan *plan, const struct route 
     return status;
 }
 
-plait_status fetch_resolve(const char *address, struct routes *routes, struct error *error)
+plait_status fetch_resolve(const char *address, uint64_t deadline_ns, struct routes *routes,
+                           struct error *error)
 {
     struct address addresses[MAX_ADDRESSES_PER_NAME];
     size_t count = COUNT_OF(addresses);
-    if (address_resolve(address, DEFAULT_PORT, addresses, &count, error))
+    struct error cause;
+    if (address_resolve_by(deadline_ns, address, DEFAULT_PORT, addresses, &count, &cause)) {
+        if (says_more(cause.status, error->status, deadline_ns))
+            *error = cause;
         return error->status;
+    }
     if (!addresses[0].port)
         return fail(error, PLAIT_ERR_INVALID, "\"%.100s\" needs the port that the peer reports",
                     address);
@@ -153,7 +154,7 @@ plait_status fetch_resolve(const char *address, struct routes *routes, struct er
 static plait_status try_round(struct fetch_plan *plan, uint64_t turn_ns, struct metadata **metadata,
                               unsigned *route, struct error *error)
 {
-    if (plan->address && fetch_resolve(plan->address, &plan->routes, error))
+    if (plan->address && fetch_resolve(plan->address, plan->deadline_ns, &plan->routes, error))
         return error->status;
     for (*route = 0; *route < plan->routes.count; ++*route) {
         const struct route *at = &plan->routes.at[*route];

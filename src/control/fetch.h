@@ -15,8 +15,10 @@ struct fetch_plan {
     uint64_t patience_ns; /* for silence on one connection */
 };
 
-/* The routes to the listener at "HOST[:PORT]". */
-plait_status fetch_resolve(const char *address, struct routes *routes, struct error *error);
+/* The routes to the listener at "HOST[:PORT]". `error` holds the previous round's failure, if any.
+ */
+plait_status fetch_resolve(const char *address, uint64_t deadline_ns, struct routes *routes,
+                           struct error *error);
 /* `*route` is the one that answered. */
 plait_status fetch_metadata(struct fetch_plan *plan, struct metadata **metadata, unsigned *route,
                             struct error *error);

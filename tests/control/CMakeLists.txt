@@ -9,7 +9,7 @@ target_compile_definitions(control_support PUBLIC
     DEMO_SERVER="$<TARGET_FILE:nixl_demo_server>"
     HAS_ETCD_MODULE=$<TARGET_EXISTS:plait_etcd>)
 
-foreach(name etcd nixl_protocol)
+foreach(name etcd name_server nixl_protocol)
     add_executable(control_${name} test_${name}.c)
     target_link_libraries(control_${name} PRIVATE control_support test_support Threads::Threads m
                           ${CMAKE_DL_LIBS})

@@ -3,9 +3,6 @@
 #include "peers.h"
 #include "support/crew.h"
 
-#include <dlfcn.h>
-#include <netdb.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <sys/socket.h>
 
@@ -267,39 +264,6 @@ static void a_frozen_etcd_holds_up_neither_calls_nor_destruction(void **state)
     assert_error(plait_peer_refresh(peer, patience_ms()), PLAIT_ERR_STALE, "destroyed");
 }
 
-#define STALLED_HOST "stalled.invalid"
-static sem_t name_server;
-
-/* Stands in for a name server that answers about one host only once the test has ended. */
-PLAIT_API int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
-                          struct addrinfo **pai)
-{
-    if (!name || strcmp(name, STALLED_HOST) != 0)
-        return ((__typeof__(&getaddrinfo))dlsym(RTLD_NEXT, "getaddrinfo"))(name, service, req, pai);
-    sem_wait(&name_server);
-    sem_post(&name_server);
-    return EAI_AGAIN;
-}
-
-static void release_name_server(void *semaphore)
-{
-    sem_post(semaphore);
-}
-
-static void a_stalled_name_server_holds_up_neither_calls_nor_destruction(void **state)
-{
-    size_t descriptors = count_descriptors();
-    sem_init(&name_server, 0, 0);
-    own(&name_server, release_name_server);
-    plait_agent *a = start("a", SETTINGS("etcd=" STALLED_HOST));
-    assert_error(plait_connect(a, "name://b", 20, &(plait_peer *){NULL}), PLAIT_ERR_UNREACHABLE,
-                 "no answer in time");
-    assert_error(plait_agent_publish(a, "etcd", 20), PLAIT_ERR_UNREACHABLE, "no answer in time");
-    drop(a);
-    drop(&name_server);
-    assert_eventually(count_descriptors() <= descriptors);
-}
-
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -318,7 +282,6 @@ int main(int argc, char **argv)
         TEST(metadata_that_etcd_refuses_as_too_large_says_so),
         TEST(bad_endpoints_are_named),
         TEST(a_frozen_etcd_holds_up_neither_calls_nor_destruction),
-        TEST(a_stalled_name_server_holds_up_neither_calls_nor_destruction),
     };
     unsetenv("NIXL_ETCD_ENDPOINTS");
     unsetenv("NIXL_ETCD_NAMESPACE");
