@@ -10,8 +10,14 @@ static plait_status plan_by_token(plait_peer *peer, struct fetch_plan *plan, str
 {
     pthread_mutex_lock(&peer->lock);
     *token = peer->metadata->identity.token;
-    plait_status status =
-        routes_plan(&plan->routes, &peer->agent->host, &peer->metadata->endpoints, NULL, error);
+    plait_status status = PLAIT_OK;
+    if (peer->metadata->foreign)
+        status = fail(error, PLAIT_ERR_INVALID,
+                      "NIXL's metadata does not say where to fetch more; give the new metadata to "
+                      "plait_peer_update(), or connect to nixl://HOST:PORT");
+    else
+        status =
+            routes_plan(&plan->routes, &peer->agent->host, &peer->metadata->endpoints, NULL, error);
     pthread_mutex_unlock(&peer->lock);
     plan->key = (struct fetch_key){FETCH_KEY_TOKEN, token, sizeof *token};
     return status;

@@ -167,6 +167,8 @@ def test_mistakes_with_a_nixl_peer_are_named(plait, agent, nixl):
         remote.strided(offset=1, length=BLOCK, stride=0, count=1)
     with pytest.raises(plait.Error, match="without the option `ucx`"):
         agent.write(agent.register(bytearray(BLOCK))[:], remote[:])
+    with pytest.raises(plait.Error, match="where to fetch"):
+        peer.refresh()
     with pytest.raises(plait.Error, match="partial"):
         agent.connect(partial)
     with pytest.raises(plait.Error, match="damaged"):
