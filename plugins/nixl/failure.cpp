@@ -1,9 +1,9 @@
 #include "failure.h"
 
-#include <cerrno>
+#include "handles.h"
+
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <strings.h>
 
 namespace plait_nixl
@@ -11,19 +11,7 @@ namespace plait_nixl
 namespace
 {
 
-/* Only a closed port or another process behind it proves that. A silent peer may come back, and
- * vLLM never loads a peer's metadata again once NIXL has forgotten it.
- *
- * The status does not tell these apart, so the words must. They follow the peer's quoted name,
- * which may be anything. test_nixl_faults.py holds the library to both. */
-bool peer_is_gone(const char *text)
-{
-    const char *name_end = strrchr(text, '"');
-    const char *cause = name_end ? name_end : text;
-    return strstr(cause, strerror(ECONNREFUSED)) || strstr(cause, "another agent answers");
-}
-
-Status translate(plait_status status, const char *cause)
+Status translate(plait_status status)
 {
     switch (status) {
     case PLAIT_ERR_INVALID:
@@ -35,10 +23,7 @@ Status translate(plait_status status, const char *cause)
     case PLAIT_ERR_CANCELLED:
         return Status::cancelled;
     case PLAIT_ERR_STALE:
-        return peer_is_gone(cause) ? Status::remote_disconnect : Status::not_found;
-    case PLAIT_ERR_UNREACHABLE:
-    case PLAIT_ERR_UNCONFIRMED:
-        return peer_is_gone(cause) ? Status::remote_disconnect : Status::backend;
+        return Status::not_found;
     default:
         return Status::backend;
     }
@@ -46,9 +31,17 @@ Status translate(plait_status status, const char *cause)
 
 } // namespace
 
-Failure::Failure(plait_status code)
-    : Failure(translate(code, plait_last_error()), plait_last_error())
+Failure::Failure(plait_status code) : Failure(translate(code), plait_last_error())
 {
+}
+
+/* A silent peer may come back, and vLLM never loads a peer's metadata again once NIXL has forgotten
+ * it. So only one that is known to be gone counts as disconnected. */
+Failure::Failure(plait_status code, plait_transfer *transfer) : Failure(code)
+{
+    auto info = zeroed<plait_transfer_info>();
+    if (transfer && plait_transfer_describe(transfer, &info) == PLAIT_OK && info.peer_gone)
+        status = Status::remote_disconnect;
 }
 
 Log::Log(const nixl_abi::Parameters &parameters)

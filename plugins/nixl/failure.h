@@ -19,6 +19,8 @@ struct Failure : std::runtime_error {
     }
     /* For the call of Plait's that has just failed on this thread. */
     explicit Failure(plait_status code);
+    /* The same, if that call waited for `transfer`, which may be null. */
+    Failure(plait_status code, plait_transfer *transfer);
 
     Status status;
 };

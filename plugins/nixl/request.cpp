@@ -12,10 +12,10 @@ Request::Request(std::shared_ptr<Peer> target, Operation kind, std::vector<ListP
     running.reserve(lists.size());
 }
 
-void Request::note_failure(plait_status status)
+void Request::note_failure(plait_status status, plait_transfer *failed)
 {
     if (!first_failure)
-        first_failure.emplace(status);
+        first_failure.emplace(status, failed);
     held_notification.reset();
     for (const TransferHandle &transfer : running)
         plait_transfer_cancel(transfer.get());
@@ -26,7 +26,7 @@ void Request::keep(plait_status posted_as, plait_transfer *transfer)
     if (posted_as == PLAIT_OK)
         running.emplace_back(transfer);
     else
-        note_failure(posted_as);
+        note_failure(posted_as, nullptr);
 }
 
 void Request::start(const ListPair &pair, const std::string *notification)
@@ -49,7 +49,7 @@ Status Request::advance()
         if (status == PLAIT_PENDING)
             continue;
         if (status != PLAIT_OK)
-            note_failure(status);
+            note_failure(status, running[i].get());
         running.erase(running.begin() + i);
     }
     if (running.empty() && held_notification) {

@@ -22,7 +22,7 @@ class nixl_abi::Request
   private:
     void start(const plait_nixl::ListPair &pair, const std::string *notification);
     void keep(plait_status posted_as, plait_transfer *transfer);
-    void note_failure(plait_status status);
+    void note_failure(plait_status status, plait_transfer *failed);
     Status advance();
 
     const std::shared_ptr<plait_nixl::Peer> peer;

@@ -190,8 +190,10 @@ static void old_handles_never_touch_a_restarted_peer_and_refresh_follows_it(void
     b = start_behind(relay, theirs);
     fill(ours, 1);
     fill(theirs, 2);
-    plait_status status = finish(post(WRITE, peer, local, old, NULL));
+    plait_transfer *refused = post(WRITE, peer, local, old, NULL);
+    plait_status status = finish(refused);
     assert_error(status, PLAIT_ERR_STALE, "new metadata");
+    assert_true(describe(refused).peer_gone);
     assert_int_equal(plait_status_advice(status), PLAIT_ADVICE_REFRESH);
     assert_ok(plait_peer_refresh(peer, patience_ms()));
     assert_error(plait_write(peer, local, old, NULL, NULL), PLAIT_ERR_STALE, "restarted");

@@ -202,6 +202,7 @@ static void check_ending_midway(enum operation op, enum ending ending, plait_mem
     fill(reused, 2);
     RELAY_SET(pair->relays[0], .bytes_per_s = 0);
     assert_error(finish(transfer), PLAIT_ERR_STALE, "closed");
+    assert_false(describe(transfer).peer_gone);
     /* On the one bulk channel, this comes after whatever was still on its way. */
     assert_ok(finish(pair_post(pair, op, 0, MIB, NULL)));
     assert_filled(slice(destination_of(pair, op)->buffer, 0, MIB), 1);

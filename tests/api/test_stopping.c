@@ -92,7 +92,9 @@ static void a_silent_peer_fails_even_transfers_with_no_deadline(void **state)
 {
     struct pair *pair = OPEN_PAIR(.relays = 1, .faults.blackhole = true,
                                   .settings = SETTINGS("peer_timeout=200ms"));
-    assert_error(finish(pair_start(pair, READ, NULL)), PLAIT_ERR_UNREACHABLE, "silent");
+    plait_transfer *transfer = pair_start(pair, READ, NULL);
+    assert_error(finish(transfer), PLAIT_ERR_UNREACHABLE, "silent");
+    assert_false(describe(transfer).peer_gone);
 }
 
 static void closing_a_peer_or_agent_ends_its_transfers_without_waiting_for_the_peer(void **state)
@@ -120,6 +122,7 @@ static void a_target_that_goes_away_fails_what_was_running(void **state)
         plait_status status = finish(transfer);
         assert_true(status == PLAIT_ERR_UNREACHABLE ||
                     (op == WRITE && status == PLAIT_ERR_UNCONFIRMED));
+        assert_true(describe(transfer).peer_gone);
         assert_error(finish(notify(pair->peer, "", 0)), PLAIT_ERR_UNREACHABLE, NULL);
     }
 }

@@ -206,7 +206,9 @@ static void a_new_process_on_the_same_port_is_not_taken_for_the_old(void **state
     assert_error(finish(notify(pair->peer, "", 0)), PLAIT_ERR_STALE, "another agent");
     drop(pair->peer);
     pair->peer = connect_with(pair->a.agent, old_metadata);
-    assert_error(finish(notify(pair->peer, "", 0)), PLAIT_ERR_STALE, "another agent");
+    plait_transfer *refused = notify(pair->peer, "", 0);
+    assert_error(finish(refused), PLAIT_ERR_STALE, "another agent");
+    assert_true(describe(refused).peer_gone);
     assert_ok(plait_peer_update(pair->peer, new_metadata.at, new_metadata.size));
     pair->remote = named_region(pair->peer, "pool");
     assert_peer_works(pair);
