@@ -1,5 +1,7 @@
 """What an agent holds and how often it wakes must not grow with time, traffic or peers."""
 
+import contextlib
+import socket
 import time
 
 from puppet import KIB, MIB, Agent, Buffer, Lane, wait_until
@@ -65,6 +67,16 @@ def test_idle_agents_and_a_blocked_waiter_sleep(stage, memory):
     # The hub's watcher is blocked in plait_notification_take() all along.
     processes = hub.process, peers[0].process
     wait_until(lambda: switches_while_quiet(*processes) == 0, "no thread wakes for a second")
+
+
+def test_more_silent_strays_than_a_listener_holds_neither_bar_a_peer_nor_wake_it(stage):
+    hub, peer = stage.local("hub", connect_timeout="10min"), stage.local("peer")
+    with contextlib.ExitStack() as strays:
+        for _ in range(300):
+            strays.enter_context(socket.create_connection(("127.0.0.1", hub.port)))
+        Lane.between(peer, hub, KIB).move("write")
+        assert hub.process.levels().descriptors < 300
+        wait_until(lambda: switches_while_quiet(hub.process) == 0, "no thread wakes for a second")
 
 
 def test_a_thread_that_waits_for_a_transfer_sleeps(stage):
