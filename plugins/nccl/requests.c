@@ -64,7 +64,7 @@ nccl_result request_test(void *object, int *done, int *size)
         return report(status, action_of(request->comm));
 
     if (size) {
-        plait_transfer_info info = PLAIT_INIT(plait_transfer_info, .bytes = 0);
+        plait_transfer_info info = PLAIT_INIT(plait_transfer_info);
         plait_transfer_describe(transfer, &info);
         *size = (int)info.bytes;
     }

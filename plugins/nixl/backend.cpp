@@ -31,7 +31,7 @@ AgentHandle start_agent(const Creation &creation)
         if (!value.empty())
             settings.push_back(as_c_string(texts.emplace_back(name).append("=").append(value)));
     settings.push_back(nullptr);
-    auto options = zeroed<plait_agent_options>();
+    auto options = PLAIT_INIT(plait_agent_options);
     options.name = as_c_string(creation.agent_name);
     options.settings = settings.data();
     return make<AgentHandle>(plait_agent_create, &options);

@@ -1,7 +1,5 @@
 #include "failure.h"
 
-#include "handles.h"
-
 #include <cstdio>
 #include <cstdlib>
 #include <strings.h>
@@ -39,7 +37,7 @@ Failure::Failure(plait_status code) : Failure(translate(code), plait_last_error(
  * it. So only one that is known to be gone counts as disconnected. */
 Failure::Failure(plait_status code, plait_transfer *transfer) : Failure(code)
 {
-    auto info = zeroed<plait_transfer_info>();
+    auto info = PLAIT_INIT(plait_transfer_info);
     if (transfer && plait_transfer_describe(transfer, &info) == PLAIT_OK && info.peer_gone)
         status = Status::remote_disconnect;
 }

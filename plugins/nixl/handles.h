@@ -43,14 +43,6 @@ std::string exported(Function function, Handle *handle)
     return {static_cast<const char *>(bytes), size};
 }
 
-/* PLAIT_INIT, which C++17 cannot use. */
-template <typename Struct> Struct zeroed()
-{
-    Struct value{};
-    value.struct_size = sizeof value;
-    return value;
-}
-
 } // namespace plait_nixl
 
 #endif

@@ -12,7 +12,7 @@ RegionHandle register_range(plait_agent *agent, const Registration &range, Memor
 {
     if (memory != Memory::dram && memory != Memory::vram)
         throw Failure(Status::unsupported, "the backend PLAIT takes only DRAM and VRAM");
-    auto options = zeroed<plait_region_options>();
+    auto options = PLAIT_INIT(plait_region_options);
     options.memory = memory == Memory::vram ? PLAIT_MEMORY_CUDA : PLAIT_MEMORY_HOST;
     auto *address = reinterpret_cast<void *>(range.address);
     plait_region *region = nullptr;
@@ -32,7 +32,7 @@ Region import_region(plait_peer *peer, const std::string &bytes)
     size_t count = 1;
     require(plait_peer_import(peer, bytes.data(), bytes.size(), &imported, &count));
     RegionHandle handle(imported);
-    auto info = zeroed<plait_region_info>();
+    auto info = PLAIT_INIT(plait_region_info);
     require(plait_region_describe(imported, &info));
     return {info.address, info.device, nullptr, std::move(handle)};
 }

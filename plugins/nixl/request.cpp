@@ -31,7 +31,7 @@ void Request::keep(plait_status posted_as, plait_transfer *transfer)
 
 void Request::start(const ListPair &pair, const std::string *notification)
 {
-    auto options = zeroed<plait_transfer_options>();
+    auto options = PLAIT_INIT(plait_transfer_options);
     if (notification) {
         options.notification = notification->data();
         options.notification_size = notification->size();

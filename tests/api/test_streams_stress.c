@@ -65,7 +65,7 @@ static void post_next(struct session *session, struct end *end)
 
 static void check_message(struct session *session, size_t i)
 {
-    plait_transfer_info info = PLAIT_INIT(plait_transfer_info, .bytes = 0);
+    plait_transfer_info info = PLAIT_INIT(plait_transfer_info);
     EXPECT(!plait_transfer_describe(session->to.transfers[i], &info));
     EXPECT(info.bytes == session->sizes[i]);
     uint8_t *wanted = malloc(info.bytes + 1);
