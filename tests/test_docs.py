@@ -1,9 +1,26 @@
 """The manual says what the library does."""
 
 import ctypes
+import json
 import re
 import subprocess
 from itertools import count, takewhile
+
+import pytest
+from manual import PAGES, ROOT, samples
+
+HEADER = (ROOT / "include/plait/plait.h").read_text()
+# A fragment runs inside the first program, once its transfer has ended.
+FRAGMENT = """{
+    plait_agent *agent = prefill;
+    plait_region *layers[] = {pool};
+    size_t layer_count = 1;
+    plait_grant *grant;
+    void *bytes;
+    %s
+    printf("errors: %%s.\\n", plait_last_error());
+}
+"""
 
 
 class Setting(ctypes.Structure):
@@ -19,19 +36,58 @@ def test_the_settings_page_lists_the_librarys_settings(source_dir, build_dir):
     assert [line for line in page if line.startswith("| `")] == expected
 
 
-def test_the_guides_program_prints_what_the_guide_says(source_dir, build_dir, tmp_path):
-    guide = (source_dir / "docs/c.md").read_text()
-    program, printed = re.search(
-        r"```c\n(#include.*?)```.*?```text\n(.*?)```", guide, re.S
-    ).groups()
-    (tmp_path / "first.c").write_text(program)
-    flags = ["-Wall", "-Werror", f"-I{source_dir}/include", f"-L{build_dir}/lib", "-lplait"]
-    command = ["cc", "first.c", *flags, f"-Wl,-rpath,{build_dir}/lib"]
+def test_the_index_of_the_c_api_follows_the_header():
+    _, *parts = re.split(r"/\* ---- (\w+) ----", HEADER)
+    declared = [re.findall(r"^PLAIT_API [^(]*\b(\w+)\(", part, re.M) for part in parts[1::2]]
+    rows = re.findall(r"^\| \[?(\w+)\S* \| (.*)", PAGES["c.md"].partition("## The API")[2], re.M)
+    listed = [(title, re.findall(r"`(\w+)`", names)) for title, names in rows]
+    assert listed == list(zip(parts[::2], declared, strict=True))
+
+
+def test_the_manual_explains_every_status():
+    statuses = set(re.findall(r"PLAIT_ERR_(\w+) =", HEADER))
+    assert set(re.findall(r"`([A-Z_]+)`", PAGES["failures.md"])) >= statuses
+
+
+def test_the_manual_names_only_calls_constants_and_variables_that_exist():
+    settings = re.findall(r"^\| `(\w+)`", PAGES["settings.md"], re.M)
+    sources = (path for part in ("src", "plugins") for path in (ROOT / part).rglob("*.c"))
+    variables = {name for path in sources for name in re.findall(r'"(\w+)"', path.read_text())}
+    known = {*re.findall(r"\w+", HEADER), *variables, *(f"PLAIT_{s.upper()}" for s in settings)}
+    for name, page in PAGES.items():
+        used = re.findall(r"\bplait_\w+(?=\()|\bPLAIT_\w*[A-Z]\b", page)
+        assert set(used) <= known, name
+
+
+@pytest.mark.parametrize(
+    "fragment", [text for text in samples("c") if "main(" not in text], ids=len
+)
+def test_a_fragment_of_c_runs(build_dir, tmp_path, fragment):
+    [program] = [text for text in samples("c") if "main(" in text]
+    before, cleanup, after = program.partition("plait_notification_free(")
+    source = f"#include <inttypes.h>\n{before}{FRAGMENT % fragment}{cleanup}{after}"
+    (tmp_path / "sample.c").write_text(source)
+    flags = ["-Wall", "-Wno-unused", "-Werror", f"-I{ROOT}/include", f"-L{build_dir}/lib"]
+    command = ["cc", "sample.c", *flags, "-lplait", f"-Wl,-rpath,{build_dir}/lib"]
     subprocess.run(command, cwd=tmp_path, check=True)
-    assert subprocess.check_output([tmp_path / "a.out"], text=True, timeout=60) == printed
+    env = {"PLAIT_BIND": "127.0.0.1:0"}
+    printed = subprocess.check_output([tmp_path / "a.out"], env=env, text=True, timeout=60)
+    assert printed.endswith("errors: .\n")
+    assert ("printf" in fragment) == (printed.count("\n") > 2)
 
 
-def test_links_between_pages_lead_somewhere(source_dir):
-    for page in [source_dir / "README.md", *source_dir.glob("docs/*.md")]:
-        for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+def test_the_connectors_configuration_is_json():
+    [config] = re.findall(r"--kv-transfer-config '(.*?)'", PAGES["nixl.md"], re.S)
+    assert json.loads(config)["kv_connector_extra_config"]["backends"] == ["PLAIT"]
+
+
+def test_links_lead_to_files_and_headings_that_exist():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
+
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to #{anchor}"

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 
 import pytest
+from manual import samples
 
 PROGRAM = """
 #include <plait/plait.h>
@@ -72,10 +73,10 @@ def version(header):
 
 
 @pytest.fixture(scope="module")
-def prefix(build_dir, tmp_path_factory):
+def prefix(source_dir, build_dir, tmp_path_factory):
     """An installation that was moved afterwards, so that no absolute path in it can work."""
     directory = tmp_path_factory.mktemp("install")
-    run("cmake", "--install", build_dir, "--prefix", directory / "first")
+    run(source_dir / "tools/install", build_dir, "/first", DESTDIR=str(directory))
     return (directory / "first").rename(directory / "moved")
 
 
@@ -91,14 +92,18 @@ def program_source(tmp_path):
     return tmp_path / "program.c"
 
 
-def test_a_program_builds_through_pkg_config(library, program_source, version, tmp_path):
-    search_path = str(library.parent / "pkgconfig")
-    flags = run(
-        "pkg-config", "--cflags", "--libs", f"plait = {version}", PKG_CONFIG_PATH=search_path
-    )
-    run("cc", program_source, "-o", tmp_path / "program", *shlex.split(flags))
-    output = run(tmp_path / "program", LD_LIBRARY_PATH=str(library.parent))
-    assert output == f"installed {version}\n"
+def test_the_manuals_first_program_builds_through_pkg_config(library, version, tmp_path):
+    [program], [session] = samples("c", "c.md"), samples("console", "c.md")
+    command, printed = session.removeprefix("$ ").split("\n", 1)
+    (tmp_path / "first.c").write_text(program)
+    variables = {
+        "PKG_CONFIG_PATH": str(library.parent / "pkgconfig"),
+        "LD_LIBRARY_PATH": str(library.parent),
+        "PLAIT_BIND": "127.0.0.1:0",
+    }
+    assert run("pkg-config", "--modversion", "plait", **variables) == f"{version}\n"
+    strict = 'cc() { command cc -std=c11 -pedantic -Wall -Wextra -Werror "$@"; }'
+    assert run("bash", "-ec", f"{strict}; cd {tmp_path}; {command}", **variables) == printed
 
 
 def test_a_program_builds_through_find_package(prefix, program_source, version):

@@ -120,17 +120,17 @@ class Agent(Closable):
             raise InvalidError("an agent can grant only its own regions")
         return Grant(self._children.add(_native.grant_create(handles, access_code(access))), listed)
 
-    def connect(self, peer: str | Bytes, /, *, timeout: float | None = 30) -> Peer:
+    def connect(self, target: str | Bytes, /, *, timeout: float | None = 30) -> Peer:
         """Reaches the agent that listens at "HOST:PORT", or the one whose metadata this is.
 
         "nixl://HOST:PORT" asks in NIXL's protocol, and "name://NAME" finds an agent that has
         published itself. An address is tried until `timeout`, so its agent may start later. With
         metadata, Plait's or NIXL's, nothing waits, and a failure shows in the peer's transfers.
         """
-        if isinstance(peer, str):
-            handle = _waiting.fetch(partial(_native.connect_address, self._handle, peer), timeout)
+        if isinstance(target, str):
+            handle = _waiting.fetch(partial(_native.connect_address, self._handle, target), timeout)
         else:
-            handle = _native.connect_metadata(self._handle, bytes(memoryview(peer)))
+            handle = _native.connect_metadata(self._handle, bytes(memoryview(target)))
         return Peer(self._children.add(handle), self)
 
     def write(

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import pty
 import re
@@ -11,6 +12,7 @@ import subprocess
 import termios
 
 import pytest
+from manual import samples
 
 SECRET = "not-for-scrapers"
 GET = b"GET /metrics HTTP/1.1\r\nHost: plait\r\n\r\n"
@@ -78,12 +80,24 @@ def peer_named(name, server, build_dir):
         library.plait_agent_destroy(agent)
 
 
+@pytest.fixture
+def promtool(source_dir):
+    found = shutil.which("promtool", path=f"{source_dir}/.deps:{os.environ['PATH']}")
+    return found or pytest.skip("needs promtool: run tools/setup peers")
+
+
+def test_promtool_accepts_the_manuals_queries(promtool, server, tmp_path):
+    [queries] = samples("promql")
+    rules = [{"record": f"query{i}", "expr": text} for i, text in enumerate(queries.splitlines())]
+    (tmp_path / "rules").write_text(json.dumps({"groups": [{"name": "manual", "rules": rules}]}))
+    subprocess.run([promtool, "check", "rules", tmp_path / "rules"], check=True, timeout=60)
+    names = set(re.findall(r"^# TYPE (\w+)", page(server), re.M))
+    assert {name.removesuffix("_bucket") for name in re.findall(r"plait_\w+", queries)} <= names
+
+
 def test_promtool_accepts_the_page_whatever_peers_call_themselves(
-    plait, server, build_dir, source_dir
+    plait, promtool, server, build_dir, source_dir
 ):
-    promtool = shutil.which("promtool", path=f"{source_dir}/.deps:{os.environ['PATH']}")
-    if not promtool:
-        pytest.skip("needs promtool: run tools/setup peers")
     plait.bench(server.address, "--size=1M", "--requests=3")
     with peer_named(b'a"} 1\nplait_up{b="\\\xff\x1b[2J\xc3\xa9', server, build_dir):
         body = page(server)

@@ -16,7 +16,7 @@ sys.path.insert(0, str(PACKAGES))
 
 @pytest.fixture(autouse=True)
 def children_import_the_same(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", f"{PACKAGES}:{HERE}")
+    monkeypatch.setenv("PYTHONPATH", f"{PACKAGES}:{HERE}:{HERE.parent}")
 
 
 @pytest.fixture

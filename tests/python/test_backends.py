@@ -5,6 +5,7 @@ import os
 import weakref
 
 import pytest
+from manual import samples
 from pairs import PATIENCE_S, Pair, run_alone
 
 import plait
@@ -59,6 +60,19 @@ def force_each_backend_on_a_peer_from_nixls_metadata():
 
 def test_a_forced_backend_is_used_and_reported(with_ucx):
     run_alone(force_each_backend_on_a_peer_from_nixls_metadata, with_ucx)
+
+
+def run_the_manuals_sample():
+    with plait.Agent("prefill", backends="ucx") as other:
+        other.register(bytearray(b"x" * 4096), ucx=True)
+        [sample], tensor = samples("python", "ucx.md"), bytearray(4096)
+        exec(sample, {"plait": plait, "tensor": tensor, "their_blob": other.nixl_metadata()})
+        assert tensor == b"x" * 4096
+        assert next(other.notifications(PATIENCE_S)) == ("decode", b"done")
+
+
+def test_the_manuals_sample_runs(with_ucx):
+    run_alone(run_the_manuals_sample, with_ucx | {"PLAIT_BIND": "127.0.0.1:0"})
 
 
 def drop_a_region_that_is_open_to_ucx_and_exit_amid_transfers():

@@ -8,6 +8,7 @@ import sys
 import sysconfig
 
 import pytest
+from manual import samples
 from test_install import CMAKE_PROJECT, PROGRAM, run
 
 import plait
@@ -98,18 +99,16 @@ def test_the_wheels_nccl_plugin_loads_from_where_the_manual_says(wheel_venv, sou
     assert run(wheel_venv / "bin/python", "-c", load).strip() == "b'Plait'"
 
 
-def test_nixl_loads_the_wheels_backend_beside_its_own(wheel_venv, tmp_path):
+def test_nixl_loads_the_wheels_backend_as_the_manual_says_and_keeps_its_own(wheel_venv, tmp_path):
     variables = {
         "PYTHONPATH": sysconfig.get_path("platlib"),
         "XDG_CACHE_HOME": str(tmp_path),
         "PLAIT_BIND": "127.0.0.1:0",
     }
-    directory = run(wheel_venv / "bin/plait", "nixl-plugin-dir", **variables).strip()
-    code = (
-        "from nixl._api import *\n"
-        "print(*nixl_agent('a', nixl_agent_config(backends=['PLAIT', 'POSIX'])).backends)"
-    )
-    output = run(wheel_venv / "bin/python", "-c", code, NIXL_PLUGIN_DIR=directory, **variables)
+    export, [code] = samples("sh", "nixl.md")[0], samples("python", "nixl.md")
+    code += "agent.create_backend('POSIX')\nprint(*agent.backends)"
+    script = f". {wheel_venv}/bin/activate; {export} python -c {shlex.quote(code)}"
+    output = run("bash", "-ec", script, **variables)
     assert "PLAIT POSIX" in output.splitlines()
 
 

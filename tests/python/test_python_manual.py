@@ -1,17 +1,20 @@
-"""The samples of docs/python.md run, and it leaves nothing out."""
+"""The manual's Python samples run, and its reference leaves nothing out."""
 
+import dataclasses
+import inspect
+import os
 import re
-from pathlib import Path
 
 import pytest
 import torch
+from manual import PAGES, on_loopback, samples
 
 import plait
 
-MANUAL = (Path(__file__).resolve().parents[2] / "docs/python.md").read_text()
+MANUAL = PAGES["python.md"]
 SAMPLES = [
     pytest.param(sample, id=str(number), marks=[pytest.mark.gpu] * ("torch.cuda" in sample))
-    for number, sample in enumerate(re.findall(r"```python\n(.*?)```", MANUAL, re.S))
+    for number, sample in enumerate(samples("python", "python.md"))
 ]
 
 
@@ -24,9 +27,46 @@ def test_a_sample_runs(pair, sample):
     exec(sample, given | sides)
 
 
+def test_the_readmes_sample_runs(pair, monkeypatch):
+    monkeypatch.setenv("PLAIT_BIND", "127.0.0.1:0")
+    theirs, kv_cache = os.urandom(2 * 32768), bytearray(2 * 32768)
+    pair.target.register(theirs, name="kv")
+    [sample] = samples("python", "README.md")
+    given = {"plait": plait, "kv_cache": kv_cache, "mine": [0, 1], "theirs": [1, 0]}
+    exec(on_loopback(sample, f"127.0.0.1:{pair.target.port}"), given)
+    assert kv_cache == theirs[32768:] + theirs[:32768]
+
+
+def test_no_other_page_has_a_sample_that_is_not_run():
+    """test_backends.py runs that of ucx.md, and test_packages.py that of nixl.md."""
+    assert samples("python") == samples("python", "README.md", "nixl.md", "python.md", "ucx.md")
+
+
+def signature(function):
+    """As the manual writes it, without annotations, `self` or `/`."""
+    given = inspect.signature(function).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in given if each.name != "self"]
+    return str(inspect.Signature(bare)).replace(", /", "").replace("'", '"')
+
+
 def test_everything_public_is_named_and_has_a_docstring():
     public = {name: getattr(plait, name) for name in plait.__all__}
-    for owner in (plait.Agent, plait.Peer, plait.Region, plait.Pieces, plait.Grant, plait.Transfer):
-        members = vars(owner).items()
-        public |= {f"{name}(": it for name, it in members if callable(it) and name[0] != "_"}
     assert [name for name, it in public.items() if name not in MANUAL or not it.__doc__] == []
+
+
+def test_each_call_stands_in_the_manual_with_its_signature():
+    calls = {f"plait.{name}": getattr(plait, name) for name in plait.__all__ if name.islower()}
+    for owner in (plait.Agent, plait.Peer, plait.Region, plait.Pieces, plait.Grant, plait.Transfer):
+        for name, it in vars(owner).items():
+            if callable(it) and name[0] != "_" and name != "close":
+                calls[f"{owner.__name__.lower()}.{name}"] = it
+    assert [name for name, it in calls.items() if not it.__doc__] == []
+    assert signature(calls.pop("agent.read")) == signature(plait.Agent.write)
+    written = [f"`{name}{signature(it)}`" for name, it in (calls | {"Agent": plait.Agent}).items()]
+    assert [call for call in written if call not in MANUAL] == []
+
+
+def test_each_record_stands_in_the_manual_with_its_fields():
+    for record in filter(dataclasses.is_dataclass, (getattr(plait, n) for n in plait.__all__)):
+        row = re.search(rf"^\| `{record.__name__}` \|(.*)", MANUAL, re.M)[1]
+        assert re.findall(r"`(\w+)`", row) == [field.name for field in dataclasses.fields(record)]
