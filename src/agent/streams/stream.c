@@ -1,14 +1,11 @@
-/* A stream's life: meeting the far end, watching it, breaking and closing. */
+/* A stream's life: starting, breaking and closing. */
 #include "agent/streams/stream.h"
 
-#include "agent/streams/frames.h"
 #include "base/crypto.h"
 #include "base/fork.h"
 #include "base/options.h"
 
 #include <stdlib.h>
-
-#define PROBE_NS SECOND
 
 void stream_release(plait_stream *stream)
 {
@@ -22,18 +19,12 @@ void stream_release(plait_stream *stream)
     free(stream);
 }
 
-static void wake_keeper(plait_stream *stream)
-{
-    if (!stream->keeper_gone)
-        actor_wake(&stream->keeper);
-}
-
 void stream_break_locked(plait_stream *stream, const struct error *cause, bool ours)
 {
     if (!stream->broken) {
         stream->failure = *cause;
         stream->broken = true;
-        wake_keeper(stream);
+        keeper_wake(stream);
     }
     receives_fail(stream, !ours);
 }
@@ -43,14 +34,6 @@ void stream_break(plait_stream *stream, const struct error *cause, bool ours)
     pthread_mutex_lock(&stream->lock);
     stream_break_locked(stream, cause, ours);
     pthread_mutex_unlock(&stream->lock);
-}
-
-void stream_watch_locked(plait_stream *stream)
-{
-    stream->used = true;
-    if (!stream->watching)
-        wake_keeper(stream);
-    stream->watching = true;
 }
 
 void stream_signal_ended(plait_stream *stream, enum stream_kind kind, const struct error *outcome)
@@ -67,154 +50,8 @@ void stream_signal_ended(plait_stream *stream, enum stream_kind kind, const stru
         stream_break_locked(stream, &cause, false);
     }
     if (kind == STREAM_CLOSE)
-        wake_keeper(stream);
+        keeper_wake(stream);
     pthread_mutex_unlock(&stream->lock);
-}
-
-static void connect_back(plait_stream *stream)
-{
-    pthread_mutex_lock(&stream->lock);
-    struct stream_address *far = stream->far;
-    stream->far = NULL;
-    pthread_mutex_unlock(&stream->lock);
-    if (!far)
-        return;
-    struct error error;
-    struct initiator *initiator = NULL;
-    if (stream_link_join(stream->agent, far, &initiator, &error))
-        stream_break(stream, &error, false);
-    free(far);
-    pthread_mutex_lock(&stream->lock);
-    stream->initiator = initiator;
-    pthread_mutex_unlock(&stream->lock);
-    stream_signal(stream, STREAM_CREDIT);
-}
-
-/* A link notices a dead peer only while it is owed an answer, and a stream that waits is owed none.
- * Each probe is a credit, which also mends any that was too small to be sent. */
-static void keep_watch(plait_stream *stream)
-{
-    struct actor *keeper = &stream->keeper;
-    if (keeper->alarm_ns != NEVER)
-        return;
-    bool waits = stream->sends && sends_are_held(stream);
-    pthread_mutex_lock(&stream->lock);
-    waits |= !list_empty(&stream->receives);
-    bool probe = waits && !stream->signals_open[STREAM_CREDIT];
-    if ((stream->watching = waits || stream->used))
-        actor_alarm(keeper, clock_now_ns() + PROBE_NS);
-    else
-        spares_free(&stream->spares);
-    stream->used = false;
-    pthread_mutex_unlock(&stream->lock);
-    if (probe)
-        stream_signal(stream, STREAM_CREDIT);
-}
-
-static void wind_up(plait_stream *stream, bool stopping)
-{
-    if (stream->sends)
-        sends_stop(stream, false);
-    if (!stopping)
-        stream_signal(stream, STREAM_CLOSE);
-    pthread_mutex_lock(&stream->lock);
-    /* The link stays until the handle goes, since sends may still be confirmed on it. */
-    bool gone = stream->keeper_gone =
-        stopping || (stream->closed && !stream->signals_open[STREAM_CLOSE]);
-    pthread_mutex_unlock(&stream->lock);
-    if (!gone)
-        return;
-    actor_remove(&stream->keeper);
-    stream_table_remove(&stream->agent->streams, stream);
-    if (stream->initiator)
-        stream_link_leave(&stream->agent->streams, stream->initiator);
-    stream_release(stream);
-}
-
-static void run_keeper(struct actor *actor)
-{
-    plait_stream *stream = container_of(actor, plait_stream, keeper);
-    bool stopping = actor_must_stop(actor);
-    if (stopping) {
-        struct error error;
-        fail(&error, PLAIT_ERR_CANCELLED, "the agent was destroyed");
-        stream_break(stream, &error, true);
-    } else {
-        connect_back(stream);
-    }
-    if (stream->broken)
-        wind_up(stream, stopping);
-    else
-        keep_watch(stream);
-}
-
-/* The first sender to be heard keeps the stream. */
-static plait_status admit(plait_stream *stream, const struct stream_header *header,
-                          struct error *error)
-{
-    if (stream->far_key && stream->far_key != header->from)
-        return fail(error, PLAIT_ERR_ACCESS, "the stream has another sender");
-    if (stream->broken)
-        return fail(error, PLAIT_ERR_STALE, "its end of the stream is over: %s",
-                    stream->failure.text);
-    if (stream->sends && header->kind <= STREAM_OPEN)
-        return fail(error, PLAIT_ERR_INVALID, "that end of the stream does not receive");
-    if (!stream->far_key) /* a sender reads it without the lock */
-        stream->far_key = header->from;
-    return PLAIT_OK;
-}
-
-static plait_status take_open(plait_stream *stream, struct reader *body, struct error *error)
-{
-    const uint8_t *bytes = read_view(body, PLAIT_ADDRESS_SIZE);
-    if (!bytes)
-        return fail(error, PLAIT_ERR_PROTOCOL, "a stream is opened from nowhere");
-    /* A signal acts before its trailer is read, so one that was cut there comes again. */
-    if (stream->met)
-        return PLAIT_OK;
-    struct stream_address *far = malloc(sizeof *far);
-    if (far ? stream_address_read(bytes, far, error) : fail_no_memory(error)) {
-        free(far);
-        return error->status;
-    }
-    stream->far = far;
-    stream->met = true;
-    wake_keeper(stream);
-    return PLAIT_OK;
-}
-
-plait_status stream_chunk_begins(plait_agent *agent, struct reader *body, const struct frame *frame,
-                                 struct layout *layout, struct receive **receive,
-                                 struct error *error)
-{
-    struct stream_header header;
-    if (stream_header_read(body, frame, &header, error))
-        return error->status;
-    plait_stream *stream = stream_table_find(&agent->streams, header.to);
-    if (!stream)
-        return fail(error, PLAIT_ERR_STALE, "its end of the stream was closed");
-    pthread_mutex_lock(&stream->lock);
-    plait_status status = admit(stream, &header, error);
-    if (!status && header.kind == STREAM_MESSAGE) {
-        status = receive_find_place(stream, &header, frame->data_size, layout, receive, error);
-    } else if (!status && header.kind == STREAM_OPEN) {
-        status = take_open(stream, body, error);
-    } else if (!status && header.kind == STREAM_CLOSE) {
-        struct error cause;
-        fail(&cause, PLAIT_ERR_STALE, "the other end of the stream was closed, or broke");
-        stream->said_close = true;
-        stream_break_locked(stream, &cause, false);
-    }
-    bool owes_credit = stream->untold_cost > 0;
-    pthread_mutex_unlock(&stream->lock);
-    if (!status && header.kind == STREAM_CREDIT) {
-        if (stream->sends)
-            sends_take_credit(stream, header.number);
-        else if (owes_credit) /* a sender probes only while it is held back */
-            stream_signal(stream, STREAM_CREDIT);
-    }
-    stream_release(stream);
-    return status;
 }
 
 static plait_status give_address(plait_stream *stream, struct error *error)
@@ -261,7 +98,7 @@ static plait_status start(plait_agent *agent, const struct stream_address *far, 
     ref_take(&stream->references);
     stream_table_add(&agent->streams, stream);
     /* With no descriptor to watch, this cannot fail. */
-    loop_add(&agent->loops[0], &stream->keeper, run_keeper, -1, error);
+    loop_add(&agent->loops[0], &stream->keeper, keeper_run, -1, error);
     *made = stream;
     return PLAIT_OK;
 }
@@ -322,7 +159,7 @@ void plait_stream_close(plait_stream *stream)
     }
     pthread_mutex_lock(&stream->lock);
     stream->closed = true;
-    wake_keeper(stream);
+    keeper_wake(stream);
     pthread_mutex_unlock(&stream->lock);
     stream_release(stream);
 }

@@ -32,7 +32,6 @@ struct plait_stream {
     atomic_bool broken;
     struct error failure; /* unchanging once broken */
 
-    /* It probes a far end that we wait for, and winds the stream up. */
     struct actor keeper;
     bool keeper_gone, watching, used, said_close;
     unsigned signals_open[STREAM_KIND_COUNT];
@@ -66,9 +65,14 @@ void stream_release(plait_stream *stream);
 /* Only the first cause counts. Unless it is `ours`, messages that came whole can still be taken. */
 void stream_break(plait_stream *stream, const struct error *cause, bool ours);
 void stream_break_locked(plait_stream *stream, const struct error *cause, bool ours);
+void stream_signal_ended(plait_stream *stream, enum stream_kind kind, const struct error *outcome);
+
+/* keeper.c */
+void keeper_run(struct actor *actor);
+/* Under the stream's lock. */
+void keeper_wake(plait_stream *stream);
 /* Something now waits for the far end. */
 void stream_watch_locked(plait_stream *stream);
-void stream_signal_ended(plait_stream *stream, enum stream_kind kind, const struct error *outcome);
 
 /* sending.c. Not under the stream's lock. */
 /* Does nothing while the far end's place is unknown. */
