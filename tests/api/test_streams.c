@@ -182,6 +182,7 @@ static void an_end_that_waits_learns_that_the_other_agent_has_gone(void **state)
     plait_transfer *receive = receive_into(ends.to, pair->b.buffer);
     drop(pair->a.agent);
     assert_error(finish(receive), PLAIT_ERR_UNREACHABLE, "127.0.0.1");
+    assert_true(describe(receive).peer_gone);
     assert_error(plait_stream_status(ends.from), PLAIT_ERR_CANCELLED, "destroyed");
 
     pair = OPEN_PAIR(.size = 2 * MIB, .relays = 1, .settings = SETTINGS("peer_timeout=1s"));

@@ -62,6 +62,7 @@ static void describe(plait_transfer *handle, plait_transfer_info *info)
     info->backend = backend_name(stream->agent->settings.link_backend);
     pthread_mutex_lock(&stream->lock);
     info->bytes = receive->size;
+    info->peer_gone = receive->failed && stream->failure.peer_gone;
     info->placed_bytes = receive->spare ? 0 : receive->arrived;
     if (receive->size)
         info->local_path = receive->place->facts.address == (uintptr_t)receive->buffer

@@ -47,6 +47,7 @@ void stream_signal_ended(plait_stream *stream, enum stream_kind kind, const stru
         fail(&cause,
              outcome->status == PLAIT_ERR_UNCONFIRMED ? PLAIT_ERR_UNREACHABLE : outcome->status,
              "peer \"%.48s\": %s", stream->initiator->peer_name, outcome->text);
+        cause.peer_gone = outcome->peer_gone;
         stream_break_locked(stream, &cause, false);
     }
     if (kind == STREAM_CLOSE)
