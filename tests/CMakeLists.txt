@@ -25,8 +25,19 @@ function(plait_add_test name)
     endif()
 endfunction()
 
-# Makes each DIRECTORY/test_NAME.c the cmocka program DIRECTORY_NAME, linked with the remaining
-# arguments.
+# plait_add_cmocka_program(NAME SOURCE... [LINK LIBRARY...])
+function(plait_add_cmocka_program name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LINK)
+    add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+    target_link_libraries(${name} PRIVATE ${arg_LINK} cmocka Threads::Threads m ${CMAKE_DL_LIBS})
+    # Every cmocka test is handed a state, and few want it.
+    target_compile_options(${name} PRIVATE -Wno-unused-parameter)
+    if(TARGET simgpu)
+        add_dependencies(${name} simgpu)
+    endif()
+endfunction()
+
+# Makes each DIRECTORY/test_NAME.c the test DIRECTORY_NAME, linked with the remaining arguments.
 function(plait_add_cmocka_tests directory)
     if(NOT TARGET cmocka)
         return()
@@ -35,13 +46,7 @@ function(plait_add_cmocka_tests directory)
     foreach(source IN LISTS sources)
         cmake_path(GET source STEM stem)
         string(REGEX REPLACE "^test" ${directory} name ${stem})
-        add_executable(${name} ${source})
-        target_link_libraries(${name} PRIVATE ${ARGN} cmocka Threads::Threads m ${CMAKE_DL_LIBS})
-        # Every cmocka test is handed a state, and few want it.
-        target_compile_options(${name} PRIVATE -Wno-unused-parameter)
-        if(TARGET simgpu)
-            add_dependencies(${name} simgpu)
-        endif()
+        plait_add_cmocka_program(${name} ${source} LINK ${ARGN})
         plait_add_test(${name} ${name})
     endforeach()
 endfunction()

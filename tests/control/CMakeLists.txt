@@ -10,10 +10,7 @@ target_compile_definitions(control_support PUBLIC
     HAS_ETCD_MODULE=$<TARGET_EXISTS:plait_etcd>)
 
 foreach(name etcd name_server nixl_protocol)
-    add_executable(control_${name} test_${name}.c)
-    target_link_libraries(control_${name} PRIVATE control_support test_support Threads::Threads m
-                          ${CMAKE_DL_LIBS})
-    target_compile_options(control_${name} PRIVATE -Wno-unused-parameter)
+    plait_add_cmocka_program(control_${name} test_${name}.c LINK control_support test_support)
     add_dependencies(control_${name} nixl_demo_server)
     plait_add_test(control_${name} control_${name})
 endforeach()

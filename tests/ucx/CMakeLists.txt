@@ -3,21 +3,13 @@ if(NOT TARGET cmocka)
 endif()
 
 set(ucx_prefix ${PROJECT_SOURCE_DIR}/.deps/ucx)
-
-function(plait_add_ucx_program name)
-    add_executable(ucx_${name} test_${name}.c ${ARGN})
-    target_compile_definitions(ucx_${name} PRIVATE UCX_LIBRARY="${ucx_prefix}/lib/libucp.so.0")
-    target_compile_options(ucx_${name} PRIVATE -Wno-unused-parameter)
-    target_link_libraries(ucx_${name} PRIVATE cmocka Threads::Threads m ${CMAKE_DL_LIBS})
-endfunction()
+add_compile_definitions(UCX_LIBRARY="${ucx_prefix}/lib/libucp.so.0")
 
 foreach(name transfers faults gpu)
-    plait_add_ucx_program(${name} ucx_pair.c)
-    target_link_libraries(ucx_${name} PRIVATE test_support plait)
-    add_dependencies(ucx_${name} simgpu)
+    plait_add_cmocka_program(ucx_${name} test_${name}.c ucx_pair.c LINK test_support plait)
 endforeach()
 
-plait_add_ucx_program(abi)
+plait_add_cmocka_program(ucx_abi test_abi.c)
 target_include_directories(ucx_abi PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(ucx_abi SYSTEM PRIVATE ${ucx_prefix}/include)
 

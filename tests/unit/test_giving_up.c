@@ -1,5 +1,5 @@
 /* The link engine alone, when the express channel lives and no bulk channel connects any more. */
-#include "unit/unit.h"
+#include "unit.h"
 
 #include "link/link.h"
 
