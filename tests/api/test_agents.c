@@ -78,19 +78,14 @@ static void a_bad_setting_is_named_with_what_would_do(void **state)
         assert_error(try_agent(NULL, cases[i][0]), PLAIT_ERR_INVALID, cases[i][1]);
 }
 
-static void unset_variable(void *name)
-{
-    unsetenv(name);
-}
-
 static void the_environment_sets_and_the_options_override(void **state)
 {
-    setenv(own("PLAIT_WORKERS", unset_variable), "5", true);
+    set_variable("PLAIT_WORKERS", "5");
     START_AGENT(.name = "five workers");
     assert_eventually(count_plait_threads() == 1 + 5);
     START_AGENT(.settings = SETTINGS("workers=1"));
     assert_eventually(count_plait_threads() == 1 + 5 + 1 + 1);
-    setenv(own("PLAIT_WINDOW", unset_variable), "wide", true);
+    set_variable("PLAIT_WINDOW", "wide");
     assert_error(try_agent(NULL, NULL), PLAIT_ERR_INVALID, "PLAIT_WINDOW");
 }
 
@@ -111,7 +106,7 @@ static void a_malformed_address_is_quoted_back(void **state)
 static void a_port_in_use_is_named(void **state)
 {
     uint16_t port = 0;
-    assert_int_equal(listen(*own_descriptor(bind_free_port(&port)), 1), 0);
+    silent_port(&port);
     assert_error(try_agent(text("127.0.0.1:%u", port), NULL), PLAIT_ERR_SYSTEM,
                  text("port %u: in use", port));
 }

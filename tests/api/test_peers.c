@@ -8,12 +8,6 @@
 
 #define LISTENING .listen = "127.0.0.1:0"
 
-static void assert_reaches(plait_peer *peer, plait_agent *agent)
-{
-    assert_ok(finish(notify(peer, "hello", 5)));
-    assert_notified(agent, "hello");
-}
-
 static bool has_ipv6_loopback(void)
 {
     struct sockaddr_in6 address = {.sin6_family = AF_INET6, .sin6_addr = IN6ADDR_LOOPBACK_INIT};

@@ -161,16 +161,10 @@ static void run_sessions(void *context, size_t number)
     stress->threads_done++;
 }
 
-static uint64_t chosen_seed(void)
-{
-    const char *seed = getenv("TEST_SEED");
-    return seed ? strtoull(seed, NULL, 10) : 1;
-}
-
 static void every_transfer_ends_and_only_a_disturbed_stream_fails(void **state)
 {
     struct stress *stress = scratch(sizeof *stress);
-    stress->seed = chosen_seed();
+    stress->seed = test_seed();
     stress->pair = OPEN_PAIR(.relays = 2, .settings = SETTINGS("stream_ahead=512K"));
     void *crew = start_crew(THREADS, run_sessions, stress);
     uint64_t random = stress->seed;
@@ -201,7 +195,7 @@ static void finish_doomed(void *context, size_t number)
 
 static void an_agent_can_be_destroyed_while_its_streams_are_used_and_closed(void **state)
 {
-    uint64_t random = chosen_seed();
+    uint64_t random = test_seed();
     for (size_t round = 0; round < SESSIONS / 4; round++) {
         struct stress *stress = scratch(sizeof *stress);
         stress->pair = OPEN_PAIR(.settings = SETTINGS("stream_ahead=512K"));

@@ -4,6 +4,7 @@ endif()
 
 add_library(control_support OBJECT etcd_server.c peers.c)
 target_link_libraries(control_support PUBLIC plait cmocka)
+target_compile_options(control_support PRIVATE -Wno-unused-parameter)
 target_compile_definitions(control_support PUBLIC
     ETCD_PROGRAM="${PROJECT_SOURCE_DIR}/.deps/etcd/bin/etcd"
     DEMO_SERVER="$<TARGET_FILE:nixl_demo_server>"

@@ -1,10 +1,9 @@
 #include "peers.h"
 
+#include "support/crew.h"
 #include "support/sockets.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
-#include <sys/socket.h>
 
 plait_status try_connect(plait_agent *agent, const char *address)
 {
@@ -39,44 +38,26 @@ bool has_region(plait_peer *peer, const char *name)
     return look_for_region(peer, name) == PLAIT_OK;
 }
 
-void assert_reaches(plait_peer *peer, plait_agent *agent)
-{
-    plait_transfer *transfer = notify(peer, "hello", 5);
-    assert_ok(finish(transfer));
-    drop(transfer);
-    assert_notified(agent, "hello");
-}
-
-int silent_port(uint16_t *port)
-{
-    int door = *own_descriptor(bind_free_port(port));
-    assert_int_equal(listen(door, 16), 0);
-    return door;
-}
-
 struct publication {
     plait_agent *agent;
     const char *where;
     _Atomic plait_status status;
 };
 
-static void *publish_for_ever(void *argument)
+static void publish_for_ever(void *context, size_t number)
 {
-    struct publication *publication = argument;
+    struct publication *publication = context;
     publication->status =
         plait_agent_publish(publication->agent, publication->where, PLAIT_FOREVER);
-    return NULL;
 }
 
 void assert_destruction_ends_publish(plait_agent *agent, const char *where, int door)
 {
     static struct publication publication;
     publication = (struct publication){agent, where, PLAIT_PENDING};
-    pthread_t thread;
-    assert_int_equal(pthread_create(&thread, NULL, publish_for_ever, &publication), 0);
+    start_crew(1, publish_for_ever, &publication);
     assert_true(is_readable(door, patience_ms()));
     drop(agent);
     assert_eventually(publication.status != PLAIT_PENDING);
-    pthread_join(thread, NULL);
     assert_int_equal(publication.status, PLAIT_ERR_STALE);
 }

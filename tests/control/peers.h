@@ -9,11 +9,7 @@ plait_status try_connect(plait_agent *agent, const char *address);
 bool is_invalidated(plait_peer *peer);
 /* After a refresh. */
 bool has_region(plait_peer *peer, const char *name);
-/* A notification through `peer` arrives at `agent`. */
-void assert_reaches(plait_peer *peer, plait_agent *agent);
 
-/* A listening socket that nobody answers on. Owned. */
-int silent_port(uint16_t *port);
 /* Publishes without a timeout to `where`, which leads to the silent `door`, and drops the agent. */
 void assert_destruction_ends_publish(plait_agent *agent, const char *where, int door);
 

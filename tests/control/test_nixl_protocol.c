@@ -1,8 +1,8 @@
 /* SEND, LOAD and INVL between agents, and from plain sockets. */
 #include "peers.h"
+#include "support/crew.h"
 #include "support/sockets.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -111,43 +111,39 @@ static void a_listener_that_leaves_tells_its_clients_and_is_followed_when_back(v
     assert_reaches(peer, b);
 }
 
+#define FETCHERS 8
+
 struct fetchers {
     plait_agent *agent;
     const char *address;
     int64_t timeout_ms;
-    atomic_int finished, failures;
+    atomic_int finished;
 };
 
-static void *fetch_repeatedly(void *argument)
+static void fetch_repeatedly(void *context, size_t number)
 {
-    struct fetchers *fetchers = argument;
+    struct fetchers *fetchers = context;
     for (int round = 0; round < 20; round++) {
         plait_peer *peer = NULL;
-        if (plait_connect(fetchers->agent, fetchers->address, fetchers->timeout_ms, &peer))
-            fetchers->failures++;
+        EXPECT(!plait_connect(fetchers->agent, fetchers->address, fetchers->timeout_ms, &peer));
         plait_peer_close(peer);
     }
     fetchers->finished++;
-    return NULL;
 }
 
 static void threads_fetch_and_close_while_the_listener_changes_and_withdraws(void **state)
 {
     plait_agent *b = LISTENER("b", QUIET);
     struct fetchers fetchers = {START_AGENT(.settings = SETTINGS(QUIET)), nixl_address(b),
-                                patience_ms(), 0, 0};
+                                patience_ms(), 0};
     struct buffer buffer = allocate(PLAIT_MEMORY_HOST, 64);
-    pthread_t threads[8];
-    for (size_t i = 0; i < COUNT_OF(threads); i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, fetch_repeatedly, &fetchers), 0);
-    while (fetchers.finished < (int)COUNT_OF(threads)) {
+    void *crew = start_crew(FETCHERS, fetch_repeatedly, &fetchers);
+    while (fetchers.finished < FETCHERS) {
         drop(REGISTER(b, buffer, .name = "brief"));
-        fetchers.failures += plait_agent_withdraw(b, patience_ms()) != PLAIT_OK;
+        EXPECT(!plait_agent_withdraw(b, patience_ms()));
         usleep(1000);
     }
-    for (size_t i = 0; i < COUNT_OF(threads); i++)
-        pthread_join(threads[i], NULL);
-    assert_int_equal(fetchers.failures, 0);
+    drop(crew);
 }
 
 static void a_secret_or_no_listener_keeps_the_protocol_out(void **state)

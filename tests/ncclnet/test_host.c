@@ -74,13 +74,11 @@ static void the_window_fills_to_twelve_sends_and_an_idle_plugin_is_left_alone(vo
 
 static void channels_take_the_devices_in_turn_and_say_so(void **state)
 {
-    setenv("STRICT_DEVICES", "lo,lo,lo", 1);
-    setenv("UCCL_TCPX_NUM_CHANNELS", "3", 1);
+    set_variable("STRICT_DEVICES", "lo,lo,lo");
+    set_variable("UCCL_TCPX_NUM_CHANNELS", "3");
     struct pair *pair =
         OPEN_PAIR(.size = SIZE,
                   .settings = SETTINGS("backends=nccl-net", use_fresh_plugin("v9"), "log=info"));
-    unsetenv("STRICT_DEVICES");
-    unsetenv("UCCL_TCPX_NUM_CHANNELS");
     pair_move(pair, WRITE);
     assert_eventually(count_lines_with(pair->a.log, "Channel 2 → netDev 2 (lo, 100000 Mbps)"));
     assert_eventually(strict->devices_used == 7);
@@ -100,16 +98,15 @@ static void a_plugin_that_is_missing_or_does_not_start_is_named_with_the_cause(v
 {
     assert_error(try_agent("plugin=/nowhere/net.so"), PLAIT_ERR_NOT_FOUND, "/nowhere/net.so");
     assert_error(try_agent("plugin=libm.so.6"), PLAIT_ERR_INVALID, "ncclNetPlugin_v6 to v12");
-    setenv("STRICT_FAULT", text("%d", INIT_FAILS), 1);
+    set_variable("STRICT_FAULT", text("%d", INIT_FAILS));
     const char *failing = use_fresh_plugin("v10");
     for (int again = 0; again < 2; again++)
         assert_error(try_agent(failing), PLAIT_ERR_DEVICE, "no receive manager answers");
-    setenv("STRICT_FAULT", text("%d", INIT_STALLS), 1);
+    set_variable("STRICT_FAULT", text("%d", INIT_STALLS));
     assert_error(try_agent(use_fresh_plugin("v11")), PLAIT_ERR_TIMEOUT, "init has not returned");
     assert_eventually(strict->fault == INIT_STALLS);
     strict->fault = NO_FAULT;
     assert_eventually(!count_plait_threads());
-    unsetenv("STRICT_FAULT");
 }
 
 static void variables_that_hang_tcpx_are_refused_before_it_starts(void **state)
@@ -117,9 +114,8 @@ static void variables_that_hang_tcpx_are_refused_before_it_starts(void **state)
     const char *plugin = use_fresh_plugin("tcpx");
     unsetenv("NCCL_DYNAMIC_CHUNK_SIZE");
     assert_error(try_agent(plugin), PLAIT_ERR_INVALID, "hangs on every transfer");
-    setenv("NCCL_DYNAMIC_CHUNK_SIZE", "512K", 1);
+    set_variable("NCCL_DYNAMIC_CHUNK_SIZE", "512K");
     assert_error(try_agent(plugin), PLAIT_ERR_INVALID, "NCCL_DYNAMIC_CHUNK_SIZE=524288");
-    unsetenv("NCCL_DYNAMIC_CHUNK_SIZE");
 }
 
 static plait_transfer *write_to(plait_agent *from, plait_agent *to)
@@ -297,7 +293,7 @@ static void a_plugins_lines_follow_nccl_debug_and_are_limited(void **state)
 {
     for (int debug = 0; debug < 2; debug++) {
         drop_newer_than(NULL);
-        setenv("NCCL_DEBUG", debug ? "warn" : "", 1);
+        set_variable("NCCL_DEBUG", debug ? "warn" : "");
         struct pair *pair = OPEN_PAIR(.size = 64 * KIB, .settings = PLUGGED("v7", "channels=1"));
         inflict(RECEIVES_WARN);
         int64_t start_ms = now_ms();
@@ -306,7 +302,6 @@ static void a_plugins_lines_follow_nccl_debug_and_are_limited(void **state)
         assert_in_range(count_lines_with(pair->a.log, "plugin: requested receive"), debug,
                         debug * 50 * (2 + (now_ms() - start_ms) / 1000));
     }
-    unsetenv("NCCL_DEBUG");
 }
 
 int main(int argc, char **argv)

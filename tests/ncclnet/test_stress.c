@@ -114,11 +114,9 @@ static void destroy_under_traffic(struct pair *pair, uint64_t *state)
             assert_filled(lane->to, lane->seed);
 }
 
-/* TEST_SEED tries others. */
 static void play(struct pair *pair, unsigned breaks, uint64_t variation)
 {
-    const char *seed = getenv("TEST_SEED");
-    uint64_t state = 2 * (seed ? strtoull(seed, NULL, 0) : 1) + variation;
+    uint64_t state = 2 * test_seed() + variation;
     pair_move(pair, WRITE);
     inflict(NO_FAULT);
     bool confirmed = true;

@@ -40,12 +40,16 @@ plait_peer *own_peer(plait_peer *peer)
     return own(peer, call_plait_peer_close);
 }
 
-plait_peer *connect_to(plait_agent *from, plait_agent *to)
+plait_peer *connect_with(plait_agent *from, struct bytes metadata)
 {
-    struct bytes metadata = metadata_of(to);
     plait_peer *peer = NULL;
     assert_ok(plait_connect_metadata(from, metadata.at, metadata.size, &peer));
     return own_peer(peer);
+}
+
+plait_peer *connect_to(plait_agent *from, plait_agent *to)
+{
+    return connect_with(from, metadata_of(to));
 }
 
 const char *address_of(plait_agent *agent)
@@ -196,4 +200,12 @@ void assert_not_notified(plait_agent *agent)
 {
     plait_notification *notification = NULL;
     assert_error(plait_notification_take(agent, 0, &notification), PLAIT_PENDING, NULL);
+}
+
+void assert_reaches(plait_peer *peer, plait_agent *agent)
+{
+    plait_transfer *transfer = notify(peer, "hello", 5);
+    assert_ok(finish(transfer));
+    drop(transfer);
+    assert_notified(agent, "hello");
 }

@@ -22,6 +22,7 @@ struct bytes {
     start_agent((plait_agent_options)PLAIT_INIT(plait_agent_options, __VA_ARGS__))
 plait_agent *start_agent(plait_agent_options options);
 struct bytes metadata_of(plait_agent *agent);
+plait_peer *connect_with(plait_agent *from, struct bytes metadata);
 plait_peer *connect_to(plait_agent *from, plait_agent *to);
 /* "127.0.0.1:PORT" */
 const char *address_of(plait_agent *agent);
@@ -59,5 +60,7 @@ plait_rail_info rail_of(plait_peer *peer, size_t index);
 plait_notification *next_notification(plait_agent *agent);
 void assert_notified(plait_agent *agent, const char *message);
 void assert_not_notified(plait_agent *agent);
+/* A notification through `peer` arrives at `agent`. */
+void assert_reaches(plait_peer *peer, plait_agent *agent);
 
 #endif

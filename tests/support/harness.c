@@ -67,6 +67,17 @@ char *text(const char *format, ...)
     return own(made, free);
 }
 
+static void unset_variable(void *name)
+{
+    unsetenv(name);
+}
+
+void *set_variable(const char *name, const char *value)
+{
+    setenv(name, value, true);
+    return own((char *)name, unset_variable);
+}
+
 void check_status(plait_status got, plait_status wanted, const char *words, const char *file,
                   int line)
 {
@@ -88,6 +99,12 @@ int64_t now_ms(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+uint64_t test_seed(void)
+{
+    const char *seed = getenv("TEST_SEED");
+    return seed ? strtoull(seed, NULL, 0) : 1;
 }
 
 size_t count_descriptors(void)

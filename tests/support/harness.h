@@ -45,6 +45,8 @@ void drop_newer_than(void *thing);
 void *scratch(size_t size);
 /* Owned. */
 __attribute__((format(printf, 1, 2))) char *text(const char *format, ...);
+/* Sets an environment variable, and unsets it when the result is dropped. */
+void *set_variable(const char *name, const char *value);
 
 /* `words`, unless NULL, must be in plait_last_error(). */
 #define assert_error(call, status, words) check_status(call, status, words, __FILE__, __LINE__)
@@ -60,6 +62,8 @@ int64_t now_ms(void);
         if (now_ms() > give_up_ms)                                                                 \
     fail_msg("never came true: %s", #condition)
 
+/* For random choices. TEST_SEED changes it. */
+uint64_t test_seed(void);
 size_t count_descriptors(void);
 size_t count_plait_threads(void);
 

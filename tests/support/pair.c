@@ -10,13 +10,13 @@ static const char *const *with_setting(const char *const *settings, const char *
     return all;
 }
 
-static struct side open_side(const char *name, const char *const *settings, plait_memory memory,
-                             size_t size)
+struct side open_side(const char *name, const char *const *settings, plait_memory memory,
+                      size_t size, bool ucx)
 {
     struct side side = {.buffer = allocate(memory, size), .log = open_log_capture()};
     side.agent = START_AGENT(.name = name, .settings = settings, .log = capture_line,
                              .log_context = side.log);
-    side.region = REGISTER(side.agent, side.buffer, .name = "pool");
+    side.region = REGISTER(side.agent, side.buffer, .name = "pool", .ucx = ucx);
     return side;
 }
 
@@ -29,8 +29,9 @@ struct pair *open_pair(struct pair_options options)
         advertise = text("%s%s%s", advertise, i ? ", " : "", relay_address(pair->relays[i]));
     }
     size_t size = options.size ? options.size : 4 * KIB;
-    pair->a = open_side("A", options.settings, options.a_memory, size);
-    pair->b = open_side("B", with_setting(options.settings, advertise), options.b_memory, size);
+    pair->a = open_side("A", options.settings, options.a_memory, size, options.ucx);
+    pair->b = open_side("B", with_setting(options.settings, advertise), options.b_memory, size,
+                        options.ucx);
     for (size_t i = 0; i < options.relays; i++) {
         relay_forward_to(pair->relays[i], plait_agent_port(pair->b.agent));
         relay_set(pair->relays[i], options.faults);

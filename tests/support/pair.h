@@ -12,6 +12,7 @@ struct pair_options {
     const char *const *settings; /* of both */
     size_t relays;               /* in front of B, a rail each */
     struct relay_faults faults;  /* theirs from the start */
+    bool ucx;                    /* both regions are open to it */
 };
 
 struct side {
@@ -35,6 +36,8 @@ struct pair {
 #define SLOW_PATH                                                                                  \
     .size = 12 * MIB, .relays = 1, .faults.bytes_per_s = SLOW_BYTES_PER_S,                         \
     .settings = SETTINGS("channels=1", "window=512KiB", "staging=16MiB")
+struct side open_side(const char *name, const char *const *settings, plait_memory memory,
+                      size_t size, bool ucx);
 #define OPEN_PAIR(...) open_pair((struct pair_options){__VA_ARGS__})
 struct pair *open_pair(struct pair_options options);
 

@@ -60,6 +60,13 @@ int *own_descriptor(int fd)
     return own(held, close_descriptor);
 }
 
+int silent_port(uint16_t *port)
+{
+    int door = *own_descriptor(bind_free_port(port));
+    assert_int_equal(listen(door, 16), 0);
+    return door;
+}
+
 bool is_readable(int fd, int64_t timeout_ms)
 {
     return poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, (int)timeout_ms) == 1;

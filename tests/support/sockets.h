@@ -10,6 +10,8 @@ int dial(uint16_t port);
 int bind_free_port(uint16_t *port);
 /* Closes the descriptor when the result is dropped. */
 int *own_descriptor(int fd);
+/* A listening socket that nobody answers on. Owned. */
+int silent_port(uint16_t *port);
 bool is_readable(int fd, int64_t timeout_ms);
 
 #endif

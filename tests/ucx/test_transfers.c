@@ -1,9 +1,10 @@
 /* Two Plait agents in one process, over UCX. */
 #include "ucx_pair.h"
 
+#include "support/crew.h"
 #include "support/gpu.h"
 
-#include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -111,41 +112,31 @@ struct lane {
     plait_peer *peer;
     plait_pieces *local, *remote;
     uint8_t *source, *destination;
-    unsigned failures;
 };
 
-static void *write_again_and_again(void *argument)
+static void write_again_and_again(void *lanes, size_t number)
 {
-    struct lane *lane = argument;
+    struct lane *lane = (struct lane *)lanes + number;
     for (uint64_t round = 0; round < SCALED(300, 50); round++) {
         plait_transfer *transfer = NULL;
         pattern(lane->source, KIB, round);
-        lane->failures += plait_write(lane->peer, lane->local, lane->remote, NULL, &transfer) ||
-                          plait_transfer_wait(transfer, patience_ms()) ||
-                          memcmp(lane->source, lane->destination, KIB) != 0;
+        EXPECT(!plait_write(lane->peer, lane->local, lane->remote, NULL, &transfer));
+        EXPECT(!plait_transfer_wait(transfer, patience_ms()));
+        EXPECT(memcmp(lane->source, lane->destination, KIB) == 0);
         plait_transfer_release(transfer);
     }
-    return NULL;
 }
 
 static void many_threads_may_post_and_wait(void **state)
 {
     struct pair *pair = OPEN_UCX_PAIR(.size = 4 * KIB);
     struct lane lanes[4];
-    pthread_t threads[COUNT_OF(lanes)];
-    for (size_t i = 0; i < COUNT_OF(lanes); i++) {
-        lanes[i] = (struct lane){pair->peer,
-                                 range_of(pair->a.region, i * KIB, KIB),
-                                 range_of(pair->remote, i * KIB, KIB),
-                                 pair->a.buffer.address + i * KIB,
-                                 pair->b.buffer.address + i * KIB,
-                                 0};
-        assert_int_equal(pthread_create(&threads[i], NULL, write_again_and_again, &lanes[i]), 0);
-    }
     for (size_t i = 0; i < COUNT_OF(lanes); i++)
-        pthread_join(threads[i], NULL);
-    for (size_t i = 0; i < COUNT_OF(lanes); i++)
-        assert_int_equal(lanes[i].failures, 0);
+        lanes[i] =
+            (struct lane){pair->peer, range_of(pair->a.region, i * KIB, KIB),
+                          range_of(pair->remote, i * KIB, KIB), pair->a.buffer.address + i * KIB,
+                          pair->b.buffer.address + i * KIB};
+    drop(start_crew(COUNT_OF(lanes), write_again_and_again, lanes));
 }
 
 struct racer {
@@ -154,7 +145,6 @@ struct racer {
     uint64_t random;
     atomic_uint *ended;
     atomic_bool *over;
-    unsigned hangs;
 };
 
 static void race_once(struct racer *racer)
@@ -171,7 +161,7 @@ static void race_once(struct racer *racer)
                                                  &transfer)) {
         if (choice & 4)
             plait_transfer_cancel(transfer);
-        racer->hangs += plait_transfer_wait(transfer, patience_ms()) == PLAIT_PENDING;
+        EXPECT(plait_transfer_wait(transfer, patience_ms()) != PLAIT_PENDING);
         ++*racer->ended;
     }
     plait_transfer_release(transfer);
@@ -179,11 +169,10 @@ static void race_once(struct racer *racer)
     plait_region_close(range.region);
 }
 
-static void *race(void *argument)
+static void race(void *racers, size_t number)
 {
-    for (struct racer *racer = argument; !*racer->over; sched_yield())
+    for (struct racer *racer = (struct racer *)racers + number; !*racer->over; sched_yield())
         race_once(racer);
-    return NULL;
 }
 
 static void transfers_end_when_cancels_closes_and_the_agents_end_race_them(void **state)
@@ -193,13 +182,12 @@ static void transfers_end_when_cancels_closes_and_the_agents_end_race_them(void 
     atomic_uint ended = 0;
     atomic_bool over = false;
     struct racer racers[3];
-    pthread_t threads[COUNT_OF(racers)];
     plait_region *doomed = REGISTER(pair->a.agent, pair->a.buffer, .ucx = true);
     for (size_t i = 0; i < COUNT_OF(racers); i++) {
         plait_pieces *local = range_of(i ? pair->a.region : doomed, 0, i == 1 ? 8 : 256 * KIB);
-        racers[i] = (struct racer){pair->peer, local, i, &ended, &over, 0};
-        assert_int_equal(pthread_create(&threads[i], NULL, race, &racers[i]), 0);
+        racers[i] = (struct racer){pair->peer, local, i, &ended, &over};
     }
+    void *crew = start_crew(COUNT_OF(racers), race, racers);
     for (int round = 0; round < 30; round++) {
         plait_peer_invalidate(pair->peer);
         assert_ok(plait_peer_update(pair->peer, metadata.at, metadata.size));
@@ -210,10 +198,7 @@ static void transfers_end_when_cancels_closes_and_the_agents_end_race_them(void 
     }
     drop(pair->a.agent);
     over = true;
-    for (size_t i = 0; i < COUNT_OF(racers); i++) {
-        pthread_join(threads[i], NULL);
-        assert_int_equal(racers[i].hangs, 0);
-    }
+    drop(crew);
 }
 
 static void an_agent_can_transfer_to_itself(void **state)

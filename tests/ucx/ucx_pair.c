@@ -30,30 +30,15 @@ struct side open_ucx_side(const char *name, const char *const *settings, plait_m
                           size_t size)
 {
     need_ucx();
-    struct side side = {.buffer = allocate(memory, size), .log = open_log_capture()};
-    side.agent =
-        START_AGENT(.name = name, .settings = settings ? settings : SETTINGS("backends=ucx"),
-                    .log = capture_line, .log_context = side.log);
-    side.region = REGISTER(side.agent, side.buffer, .name = "pool", .ucx = true);
-    return side;
+    return open_side(name, settings ? settings : SETTINGS("backends=ucx"), memory, size, true);
 }
 
 struct pair *open_ucx_pair(struct pair_options options)
 {
-    struct pair *pair = scratch(sizeof *pair);
-    size_t size = options.size ? options.size : 4 * KIB;
-    pair->a = open_ucx_side("A", options.settings, options.a_memory, size);
-    pair->b = open_ucx_side("B", options.settings, options.b_memory, size);
-    pair->peer = connect_to(pair->a.agent, pair->b.agent);
-    pair->remote = named_region(pair->peer, "pool");
-    return pair;
-}
-
-plait_peer *connect_with(plait_agent *agent, struct bytes metadata)
-{
-    plait_peer *peer = NULL;
-    assert_ok(plait_connect_metadata(agent, metadata.at, metadata.size, &peer));
-    return own_peer(peer);
+    need_ucx();
+    options.settings = options.settings ? options.settings : SETTINGS("backends=ucx");
+    options.ucx = true;
+    return open_pair(options);
 }
 
 void move_shuffled_blocks(struct pair *pair, enum operation op, size_t block_size)

@@ -13,7 +13,6 @@ void need_ucx(void);
 struct pair *open_ucx_pair(struct pair_options options);
 struct side open_ucx_side(const char *name, const char *const *settings, plait_memory memory,
                           size_t size);
-plait_peer *connect_with(plait_agent *agent, struct bytes metadata);
 /* Moves shuffled blocks of the whole buffer, and checks where each went. */
 void move_shuffled_blocks(struct pair *pair, enum operation op, size_t block_size);
 

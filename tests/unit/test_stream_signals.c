@@ -1,12 +1,9 @@
 /* A signal acts when its header is read, but counts as applied only after its trailer. One whose
  * channel is cut between the two therefore comes again. */
+#include "unit.h"
+
 #include "agent/streams/frames.h"
 #include "agent/streams/stream.h"
-
-#include <setjmp.h>
-#include <stdarg.h>
-
-#include <cmocka.h>
 
 static plait_status deliver(plait_stream *to, const plait_stream *from, enum stream_kind kind)
 {

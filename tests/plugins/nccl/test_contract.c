@@ -1,6 +1,6 @@
 /* What NCCL expects of a net plugin, with both ends in one process. */
 #include "caller.h"
-#include "support/harness.h"
+#include "support/crew.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -283,24 +283,13 @@ static void what_the_properties_rule_out_is_refused(void **state)
     assert_true(carries(connection, 8, 8));
 }
 
-static void unset(void *name)
-{
-    unsetenv(name);
-}
-
-static void set(const char *name, const char *value)
-{
-    setenv(name, value, 1);
-    own(text("%s", name), unset);
-}
-
 static void a_peer_that_is_late_but_alive_is_awaited_past_the_timeout(void **state)
 {
     enum {
         SIZE = 32 << 20
     }; /* too large to go before its receive */
-    set("PLAIT_PEER_TIMEOUT", "1s");
-    set("PLAIT_IDLE_TIMEOUT", "1s");
+    set_variable("PLAIT_PEER_TIMEOUT", "1s");
+    set_variable("PLAIT_IDLE_TIMEOUT", "1s");
     struct caller *net = open_net(NEWEST_VERSION);
     char *sent = scratch(SIZE);
     char *got = scratch(SIZE + 8);
@@ -318,8 +307,8 @@ static void a_peer_that_is_late_but_alive_is_awaited_past_the_timeout(void **sta
 
 static void settings_choose_the_devices_which_come_in_pairs(void **state)
 {
-    set("PLAIT_NCCL_CHANNELS", " 6\r\n");
-    set("PLAIT_NCCL_SPEED", "25000");
+    set_variable("PLAIT_NCCL_CHANNELS", " 6\r\n");
+    set_variable("PLAIT_NCCL_SPEED", "25000");
     struct caller *net = open_net(NEWEST_VERSION);
     int count = 0;
     assert_success(net->v12->devices(&count));
@@ -343,9 +332,9 @@ static void a_bad_setting_fails_init_with_its_cause_and_leaves_nothing(void **st
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct caller net;
-        setenv(cases[i][0], cases[i][1], 1);
+        void *variable = set_variable(cases[i][0], cases[i][1]);
         nccl_result result = caller_open(&net, NCCL_PLUGIN, NEWEST_VERSION, keep_warnings);
-        unsetenv(cases[i][0]);
+        drop(variable);
         caller_close(&net);
         assert_int_not_equal(result, NCCL_SUCCESS);
         assert_true(warned(cases[i][2]));
@@ -386,37 +375,25 @@ static void finalize_closes_what_an_aborted_communicator_left(void **state)
     assert_int_equal(connect_result(survivor, handle), NCCL_REMOTE_ERROR);
 }
 
-/* Returns its argument if all went well. */
-static void *live_as_communicators(void *token)
+static void live_as_communicators(void *context, size_t number)
 {
-    bool right = true;
-    for (int life = 0; life < 3 && right; life++) {
+    for (int life = 0; life < 3; life++) {
         struct caller net;
         struct connection connections[16];
-        right = !caller_open(&net, NCCL_PLUGIN, 11 + life % 2, keep_warnings);
-        for (size_t i = 0; i < COUNT_OF(connections) && right; i++)
-            right = join(&net, &net, &connections[i]);
-        for (size_t i = 0; i < COUNT_OF(connections) && right; i++)
-            right = carries(&connections[i], (size_t)8 << i, 256 * KIB);
-        for (size_t i = 0; i < COUNT_OF(connections) && right; i++)
+        EXPECT(!caller_open(&net, NCCL_PLUGIN, 11 + life % 2, keep_warnings));
+        for (size_t i = 0; i < COUNT_OF(connections); i++)
+            EXPECT(join(&net, &net, &connections[i]));
+        for (size_t i = 0; i < COUNT_OF(connections); i++)
+            EXPECT(carries(&connections[i], (size_t)8 << i, 256 * KIB));
+        for (size_t i = 0; i < COUNT_OF(connections); i++)
             part(&connections[i]);
         caller_close(&net);
     }
-    return right ? token : NULL;
 }
 
 static void communicators_come_and_go_on_many_threads(void **state)
 {
-    pthread_t threads[8];
-    size_t right = 0;
-    for (size_t i = 0; i < COUNT_OF(threads); i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, live_as_communicators, threads), 0);
-    for (size_t i = 0; i < COUNT_OF(threads); i++) {
-        void *token = NULL;
-        pthread_join(threads[i], &token);
-        right += token != NULL;
-    }
-    assert_int_equal(right, COUNT_OF(threads));
+    start_crew(8, live_as_communicators, NULL);
 }
 
 static void a_forked_child_gets_its_own_agent_and_spares_the_parents(void **state)
@@ -425,12 +402,12 @@ static void a_forked_child_gets_its_own_agent_and_spares_the_parents(void **stat
     struct connection *connection = connected(net);
     pid_t child = fork();
     if (child == 0) {
-        bool right = !carries(connection, 8, 8);
+        EXPECT(!carries(connection, 8, 8));
 #ifndef __SANITIZE_THREAD__ /* which cannot start threads after a fork */
-        right &= live_as_communicators(net) != NULL;
+        live_as_communicators(NULL, 0);
 #endif
         caller_close(net);
-        _exit(!right);
+        _exit(0);
     }
     int status = -1;
     waitpid(child, &status, 0);
