@@ -90,7 +90,7 @@ class Rails:
 @functools.cache
 def why_no_namespaces():
     if not (shutil.which("ip") and shutil.which("tc")):
-        return "needs ip and tc, from iproute2"
+        return "needs root, and ip and tc from iproute2"
     name = Rails().name
     trial = subprocess.run(["ip", "netns", "add", name], capture_output=True, text=True)
     if trial.returncode != 0:
