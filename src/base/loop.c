@@ -114,6 +114,11 @@ void actor_alarm(struct actor *actor, uint64_t at_ns)
     loop->next_alarm_ns = min_u64(loop->next_alarm_ns, at_ns);
 }
 
+void actor_stay_awake(struct actor *actor, uint64_t until_ns)
+{
+    actor->loop->awake_until_ns = max_u64(actor->loop->awake_until_ns, until_ns);
+}
+
 void actor_remove(struct actor *actor)
 {
     struct loop *loop = actor->loop;
@@ -146,9 +151,14 @@ static void ring_alarms_locked(struct loop *loop)
 static void collect_locked(struct loop *loop)
 {
     struct epoll_event events[EVENT_BATCH];
-    loop->asleep = list_empty(&loop->queue);
-    int timeout_ms = loop->asleep ? poll_timeout_ms(clock_now_ns(), loop->next_alarm_ns) : 0;
+    uint64_t now_ns = clock_now_ns();
+    bool idle = list_empty(&loop->queue);
+    bool polling = idle && now_ns < loop->awake_until_ns;
+    loop->asleep = idle && !polling;
+    int timeout_ms = loop->asleep ? poll_timeout_ms(now_ns, loop->next_alarm_ns) : 0;
     pthread_mutex_unlock(&loop->lock);
+    if (polling)
+        spin_politely(now_ns);
     int count = epoll_wait(loop->epoll_fd, events, EVENT_BATCH, timeout_ms);
     pthread_mutex_lock(&loop->lock);
     loop->asleep = false;

@@ -24,7 +24,7 @@ struct loop {
     int epoll_fd, wake_fd;
     struct gate rousing; /* keeps `wake_fd` open */
     struct list alarmed;
-    uint64_t next_alarm_ns;
+    uint64_t next_alarm_ns, awake_until_ns;
     atomic_uint load; /* actors */
     atomic_bool stopping;
 
@@ -54,6 +54,8 @@ void wakes_release(void);
 plait_status actor_watch(struct actor *actor, int fd, struct error *error);
 /* Replaces the alarm; NEVER clears it. */
 void actor_alarm(struct actor *actor, uint64_t at_ns);
+/* Keeps the loop polling until then, for an event that is due sooner than a thread can wake. */
+void actor_stay_awake(struct actor *actor, uint64_t until_ns);
 /* Afterwards the actor may be freed. */
 void actor_remove(struct actor *actor);
 

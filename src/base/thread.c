@@ -56,10 +56,21 @@ static void relax(void)
 #endif
 }
 
+void spin_politely(uint64_t now_ns)
+{
+    static _Thread_local uint64_t yielded_ns;
+    if (now_ns - yielded_ns < 4 * MICROSECOND) {
+        relax();
+        return;
+    }
+    sched_yield();
+    yielded_ns = clock_now_ns();
+}
+
 void lock_eagerly(pthread_mutex_t *mutex)
 {
     enum {
-        TRIES = 24,
+        TRIES = 48,
         MOST_PAUSES = 32
     };
     /* Each try takes the cache line from the holder, so they grow rarer. */

@@ -16,6 +16,9 @@ unsigned usable_cpu_count(void);
  * woken takes many times as long. */
 void lock_eagerly(pthread_mutex_t *mutex);
 
+/* One step of a polling loop. Every few microseconds it offers the core to another thread. */
+void spin_politely(uint64_t now_ns);
+
 /* Sleeps while `*word` is `expected`, until woken or the deadline. It may return early. */
 void futex_wait(atomic_uint *word, unsigned expected, uint64_t deadline_ns);
 void futex_wake_all(atomic_uint *word);

@@ -13,6 +13,8 @@
 #define KIB 1024U
 #define MIB (1024U * KIB)
 #define HUGE_PAGE_BYTES ((size_t)2 * MIB)
+/* A member that keeps its neighbours in separate cache lines, however the struct is aligned. */
+#define CACHE_LINE_GAP(name) char name[64]
 
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {

@@ -55,12 +55,12 @@ struct copy_job {
     uint32_t fragment_count;
     bool to_host; /* the layout is pinned host memory */
 
-    struct error error; /* the outcome */
-    uint8_t path;       /* a PLAIT_PATH_ bit */
-
     struct list queued;
     bool entered;
     void *event;
+
+    uint8_t path;       /* a PLAIT_PATH_ bit */
+    struct error error; /* the outcome */
 };
 
 /* Waits for the work that was on a user's stream. Owned like a job. */
@@ -90,6 +90,8 @@ uint64_t gpu_slot_twin(const struct gpu *gpu, struct slot *slot);
 /* Why a job took PLAIT_PATH_PLAIN_COPIES. */
 const char *gpu_slow_reason(void);
 void gpu_submit(struct gpu *gpu, struct copy_job *job);
+/* Takes all the jobs from the list. */
+void gpu_submit_all(struct gpu *gpu, struct list *jobs);
 
 /* Marks the stream's current position. `gpu`, unless NULL, says whose default stream is meant.
  * After success, stream_wait_start() must follow. */

@@ -17,6 +17,12 @@ static bool holds_reference(const plait_pieces *pieces, size_t place)
     return !place || pieces->places[place].region != pieces->places[place - 1].region;
 }
 
+static void free_table(const plait_pieces *pieces, void *table)
+{
+    if ((uintptr_t)table - (uintptr_t)pieces->room >= sizeof pieces->room)
+        free(table);
+}
+
 void plait_pieces_release(plait_pieces *pieces)
 {
     while (pieces && ref_drop(&pieces->references)) {
@@ -24,10 +30,10 @@ void plait_pieces_release(plait_pieces *pieces)
             if (holds_reference(pieces, i))
                 region_release(pieces->places[i].region);
         plait_pieces *from = pieces->from;
-        free(pieces->starts);
-        free(pieces->places);
-        free(pieces->spacings);
-        free(pieces->indices);
+        free_table(pieces, pieces->starts);
+        free_table(pieces, pieces->places);
+        free_table(pieces, pieces->spacings);
+        free_table(pieces, pieces->indices);
         free(pieces);
         pieces = from;
     }
@@ -43,12 +49,10 @@ static plait_status begin(enum pieces_kind kind, size_t rows, size_t columns, pl
 {
     if (rows > MAX_ENTRIES || columns > MAX_ENTRIES || rows * columns > MAX_ENTRIES)
         return fail(error, PLAIT_ERR_LIMIT, "a list holds at most %d entries", MAX_ENTRIES);
-    *pieces = calloc(1, sizeof **pieces);
+    *pieces = malloc(sizeof **pieces);
     if (!*pieces)
         return fail_no_memory(error);
-    (*pieces)->references = 1;
-    (*pieces)->kind = kind;
-    (*pieces)->entry_count = rows * columns;
+    **pieces = (plait_pieces){.references = 1, .kind = kind, .entry_count = rows * columns};
     return PLAIT_OK;
 }
 
@@ -63,9 +67,14 @@ static plait_status finish(plait_status status, plait_pieces *made, plait_pieces
 
 /* Never NULL for want of entries. Faulting in a large table by small pages would cost several times
  * as much as filling it. */
-static void *allocate(size_t count, size_t size)
+static void *allocate(plait_pieces *pieces, size_t count, size_t size)
 {
     size_t bytes = (count + 1) * size;
+    size_t words = divide_up(bytes, sizeof *pieces->room);
+    if (words <= COUNT_OF(pieces->room) - pieces->room_used) {
+        pieces->room_used += words;
+        return &pieces->room[pieces->room_used - words];
+    }
     if (bytes < HUGE_PAGE_BYTES)
         return malloc(bytes);
     bytes = divide_up(bytes, HUGE_PAGE_BYTES) * HUGE_PAGE_BYTES;
@@ -123,7 +132,7 @@ static plait_status add_entry(plait_pieces *pieces, size_t index, const plait_ru
     if (!index)
         pieces->entry_bytes = bytes;
     if (!pieces->starts && bytes != pieces->entry_bytes) {
-        pieces->starts = allocate(pieces->entry_count, sizeof *pieces->starts);
+        pieces->starts = allocate(pieces, pieces->entry_count, sizeof *pieces->starts);
         if (!pieces->starts)
             return fail_no_memory(error);
         for (size_t i = 0; i <= index; i++)
@@ -156,8 +165,8 @@ static plait_status make_runs(const plait_range *ranges, const plait_run *runs, 
     plait_pieces *made = NULL;
     if (begin(PIECES_RUNS, count, 1, &made, error))
         return error->status;
-    made->places = allocate(count, sizeof *made->places);
-    made->spacings = runs ? allocate(count, sizeof *made->spacings) : NULL;
+    made->places = allocate(made, count, sizeof *made->places);
+    made->spacings = runs ? allocate(made, count, sizeof *made->spacings) : NULL;
     if (!made->places || (runs && !made->spacings))
         return finish(fail_no_memory(error), made, pieces);
     plait_status status = PLAIT_OK;
@@ -210,7 +219,7 @@ static uint32_t copy_and_find_highest(uint32_t *restrict to, const uint32_t *res
 static plait_status copy_indices(plait_pieces *pieces, const uint32_t *indices, size_t count,
                                  uint32_t *highest, struct error *error)
 {
-    pieces->indices = allocate(count, sizeof *indices);
+    pieces->indices = allocate(pieces, count, sizeof *indices);
     if (!pieces->indices)
         return fail_no_memory(error);
     pieces->index_count = count;
@@ -246,7 +255,7 @@ static plait_status fill_blocks(plait_pieces *pieces, plait_region *const *regio
     if (normalise_shape(shape, error) || copy_indices(pieces, indices, count, &highest, error))
         return error->status;
     pieces->entry_bytes = shape->length * shape->count;
-    pieces->places = allocate(region_count, sizeof *pieces->places);
+    pieces->places = allocate(pieces, region_count, sizeof *pieces->places);
     if (!pieces->places)
         return fail_no_memory(error);
     uint64_t reach = shape->offset + (shape->count - 1) * shape->stride + shape->length;

@@ -42,6 +42,10 @@ struct plait_pieces {
     uint32_t *indices;        /* blocks and selection */
     size_t index_count;
     plait_pieces *from; /* selection; never a selection itself */
+
+    /* The tables of a short list are cut from this. */
+    size_t room_used;
+    uint64_t room[8];
 };
 
 void pieces_entry(const plait_pieces *pieces, size_t index, plait_run *run);

@@ -30,9 +30,8 @@ struct region_owner {
     uint64_t view;   /* 0 for local memory; changes when the peer's handles go stale */
 };
 
-/* Local memory under one key, or a handle to a peer's. The fields above `gate` never change. */
+/* Local memory under one key, or a handle to a peer's. The fields above the gap never change. */
 struct plait_region {
-    atomic_size_t references;
     unsigned fork_epoch;
     struct region_facts facts;
     struct region_owner owner;
@@ -40,6 +39,9 @@ struct plait_region {
     struct gpu *gpu;           /* local GPU memory */
     bool read_only;            /* local memory that the CPU cannot write */
 
+    /* Several threads change these for each chunk. */
+    CACHE_LINE_GAP(gap);
+    atomic_size_t references;
     struct gate gate; /* held while the memory is touched through this key */
 
     /* Local memory, while UCX has it mapped. Under the UCX worker's lock. */

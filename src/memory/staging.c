@@ -6,7 +6,6 @@ enum {
     RESERVE_PER_ACCOUNT = 2,
     KEPT_FOR_RESERVES = 12,
     KEPT_FOR_ANSWERS = 4,
-    MOST_FOR_EXPRESS = 16,
     /* An account may hold this many times what is left, so each stalled peer leaves a share. */
     SHARE_OF_FREE = 4,
 };
@@ -38,7 +37,7 @@ static bool may_claim(const struct staging *pool, const struct staging_account *
     unsigned held = atomic_load(&account->held);
     if (held < RESERVE_PER_ACCOUNT)
         return pool->unclaimed > (account->serves_peer ? 0 : KEPT_FOR_ANSWERS);
-    return held < (account->express ? MOST_FOR_EXPRESS : pool->total * 3 / 4) &&
+    return held < pool->total * 3 / (account->express ? 8 : 4) &&
            pool->unclaimed > KEPT_FOR_RESERVES &&
            held < SHARE_OF_FREE * (pool->unclaimed - KEPT_FOR_RESERVES);
 }

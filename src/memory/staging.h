@@ -27,7 +27,7 @@ struct staging_account {
     /* Answers to a peer. They may take the last slots, since they give them back without needing
      * more; otherwise two agents that flood each other could each wait for the other. */
     bool serves_peer;
-    /* Small transfers take a whole slot each, so they get only a few. */
+    /* Small transfers take a whole slot each, so they get half as many. */
     bool express;
 };
 

@@ -6,6 +6,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -212,6 +213,32 @@ void a_write_reaches_a_kernel_that_the_application_waits_for()
     }
 }
 
+// A few pieces go to the driver as one batch, which it must not run as a kernel either.
+void small_copies_pass_a_kernel_that_fills_the_gpu()
+{
+    uint32_t *flag = zeros_on_gpu(MIB);
+    Words host(MIB / sizeof(uint32_t));
+    Agent a(host.data(), MIB, PLAIT_MEMORY_HOST), b(flag, MIB, PLAIT_MEMORY_CUDA);
+    Link link(a, b);
+    volatile Progress *progress;
+    OK(cudaMallocHost((void **)&progress, sizeof *progress));
+    *progress = QUEUED;
+    spin_until_set<<<4096, 1024, 0, new_stream()>>>(flag, progress);
+    OK(cudaGetLastError());
+    while (*progress == QUEUED)
+        std::this_thread::yield();
+    auto start = std::chrono::steady_clock::now();
+    link.move(plait_read, 4096, 256);
+    link.move(plait_read, 65536, 4096);
+    link.move(plait_write, 4096, 256);
+    host[0] = 1;
+    link.move(plait_write, 65536, 4096);
+    OK(cudaDeviceSynchronize());
+    // The blocks that ran first would have given up by then, and let a kernel of ours in.
+    CHECK(std::chrono::steady_clock::now() - start < std::chrono::seconds(4));
+    CHECK(*progress == SAW_FLAG);
+}
+
 void connecting_and_receiving_leave_a_graph_capture_valid()
 {
     uint32_t *received = zeros_on_gpu(8 * MIB), *computed = zeros_on_gpu(MIB);
@@ -318,6 +345,7 @@ int main(int argc, char **argv)
     const std::map<std::string, void (*)()> cases = {
         CASE(a_post_neither_waits_for_the_kernel_nor_overtakes_it),
         CASE(a_write_reaches_a_kernel_that_the_application_waits_for),
+        CASE(small_copies_pass_a_kernel_that_fills_the_gpu),
         CASE(connecting_and_receiving_leave_a_graph_capture_valid),
         CASE(a_range_over_many_mappings_moves_on_the_fast_path),
         CASE(a_partly_unmapped_range_is_refused),

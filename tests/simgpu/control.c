@@ -90,6 +90,15 @@ bool work_fails(unsigned kind, enum simgpu_failure *when)
     return fails;
 }
 
+bool refusal_is_planned(unsigned kind)
+{
+    pthread_mutex_lock(&lock);
+    bool is_planned =
+        (planned.kinds & kind) && planned.countdown && planned.when == SIMGPU_AT_SUBMISSION;
+    pthread_mutex_unlock(&lock);
+    return is_planned;
+}
+
 void simgpu_fail_module_loads(bool fail)
 {
     pthread_mutex_lock(&lock);

@@ -82,6 +82,34 @@ CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream 
     return copy_later((struct copy){to, from, size, .to_device = false}, stream);
 }
 
+static bool is_on_device(CUdeviceptr address)
+{
+    memory_freeze();
+    bool found = is_device_memory(address);
+    memory_thaw();
+    return found;
+}
+
+/* Last first, since a batch promises no order. While a refusal is planned it refuses all, so that
+ * the plan meets the single copies that follow. */
+CUresult cuMemcpyBatchAsync(const CUdeviceptr *to, const CUdeviceptr *from, const size_t *sizes,
+                            size_t count, const int *attributes, const size_t *first_copies,
+                            size_t attribute_count, size_t *failed, CUstream stream)
+{
+    *failed = SIZE_MAX;
+    if (!count || !stream || attribute_count != 1 || *first_copies || *attributes != 1)
+        die("a batch of copies needs a stream, and one set of attributes with stream order");
+    if (refusal_is_planned(WORK_COPY))
+        return CUDA_ERROR_INVALID_VALUE;
+    while (count--) {
+        bool in = is_on_device(to[count]);
+        struct copy copy = {(void *)(in ? from : to)[count], (in ? to : from)[count], sizes[count],
+                            .to_device = in};
+        TRY(copy_later(copy, stream));
+    }
+    return CUDA_SUCCESS;
+}
+
 struct device_copy {
     CUdeviceptr to, from;
     size_t size;

@@ -92,6 +92,10 @@ CUresult cuMemcpyHtoD_v2(CUdeviceptr to, const void *from, size_t size);
 CUresult cuMemcpyDtoH_v2(void *to, CUdeviceptr from, size_t size);
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t size, CUstream stream);
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t size, CUstream stream);
+/* CUDA 12.8's. The first word of `attributes` is the source's access order. */
+CUresult cuMemcpyBatchAsync(const CUdeviceptr *to, const CUdeviceptr *from, const size_t *sizes,
+                            size_t count, const int *attributes, const size_t *first_copies,
+                            size_t attribute_count, size_t *failed, CUstream stream);
 CUresult cuMemcpyDtoDAsync_v2(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream);
 /* Like the real one, it only queues the work, on the default stream. */
 CUresult cuMemsetD8_v2(CUdeviceptr to, unsigned char value, size_t size);

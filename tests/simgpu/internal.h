@@ -19,6 +19,7 @@ void counter_add(size_t offset, int64_t change);
 uint64_t next_delay_ns(void);
 /* Counts one piece of work towards simgpu_fail(). True if it is the one. */
 bool work_fails(unsigned kind, enum simgpu_failure *when);
+bool refusal_is_planned(unsigned kind);
 bool module_loads_fail(void);
 _Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* A heap copy. Running out of memory aborts. */
@@ -40,6 +41,7 @@ CUresult current_context(CUcontext *context);
 /* Between these, no allocation comes or goes, and the lookups below may be used. */
 void memory_freeze(void);
 void memory_thaw(void);
+bool is_device_memory(CUdeviceptr address);
 /* The bytes behind a device range. Aborts unless it lies in one allocation, and in one of `owner`
  * if that is given. */
 void *device_bytes(CUdeviceptr address, size_t size, CUcontext owner);

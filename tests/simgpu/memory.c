@@ -55,6 +55,12 @@ static struct block *block_holding(uint64_t address, size_t size)
     return found && size <= (*found)->size - (address - (*found)->address) ? *found : NULL;
 }
 
+bool is_device_memory(CUdeviceptr address)
+{
+    const struct block *block = block_holding(address, 1);
+    return block && block->kind == BLOCK_DEVICE;
+}
+
 void *device_bytes(CUdeviceptr address, size_t size, CUcontext owner)
 {
     const struct block *block = block_holding(address, size);

@@ -1,5 +1,7 @@
 #include "memory/cuda/copier.h"
 
+#include "memory/cuda/copies.h"
+
 enum {
     SMALL_JOB_BYTES = 64 * KIB,
     /* A copy costs microseconds of CPU, so only this many for each job beat a launch. */
@@ -72,24 +74,15 @@ void copier_accept(struct copier *copier, struct copy_job *job, uint64_t now_ns)
         min_u64(copier->scattered_due_ns, may_wait ? now_ns + MAX_BATCH_WAIT_NS : now_ns);
 }
 
-static cuda_result copy(const struct copier *copier, const struct lane *lane, uint8_t *host,
-                        uint64_t device, size_t bytes)
+static void add_each_piece(struct copies *copies, struct copy_job *job)
 {
-    return copier->direction == FROM_GPU ? cuda.copy_to_host(host, device, bytes, lane->stream)
-                                         : cuda.copy_to_device(device, host, bytes, lane->stream);
-}
-
-static cuda_result copy_each_piece(const struct copier *copier, const struct lane *lane,
-                                   struct copy_job *job)
-{
-    uint8_t *host = slot_bytes(&job->slot);
-    cuda_result result = CUDA_OK;
+    const uint8_t *host = slot_bytes(&job->slot);
     for (uint32_t i = 0; i < job->layout.span_count; i++) {
         const struct span *span = &job->layout.spans[i];
-        for (uint32_t piece = 0; piece < span->count && !result; piece++, host += span->length)
-            result = copy(copier, lane, host, span->address + piece * span->stride, span->length);
+        for (uint32_t piece = 0; piece < span->count; piece++, host += span->length)
+            copies_add(copies, host, span->address + piece * span->stride, span->length,
+                       &job->error);
     }
-    return result;
 }
 
 /* Starts jobs from the front of `jobs` under one event. A job that fails to start still waits for
@@ -98,15 +91,18 @@ static bool start_copies(struct copier *copier, struct lane *lane, struct list *
 {
     if (list_empty(jobs) || lane->events_in_use == LANE_EVENTS)
         return false;
+    struct copies copies;
+    copies_begin(&copies, copier->direction, lane->stream);
     struct copy_job *last = NULL;
     for (uint64_t bytes = 0; bytes < BYTES_PER_EVENT && !list_empty(jobs);) {
         struct copy_job *job = list_pop(jobs, struct copy_job, queued);
         if (!lane_admit(lane, job))
             continue;
-        cuda_check(&job->error, copy_each_piece(copier, lane, job), "start a staging copy");
+        add_each_piece(&copies, job);
         bytes += job->bytes;
         last = job;
     }
+    copies_start(&copies);
     if (last)
         lane_mark(lane, last);
     return true;
@@ -174,20 +170,22 @@ static cuda_result copy_batch(struct copier *copier)
     struct lane *lane = &copier->scattered;
     size_t used = 0;
     size_t marked = 0;
+    struct copies copies;
+    copies_begin(&copies, copier->direction, lane->stream);
     list_for_each (job, &lane->running, struct copy_job, queued) {
-        cuda_result result =
-            copy(copier, lane, slot_bytes(&job->slot), copier->device_buffer + used, job->bytes);
-        if (result)
-            return result;
+        copies_add(&copies, slot_bytes(&job->slot), copier->device_buffer + used, job->bytes,
+                   &job->error);
         used += room_for(job);
         if (copier->direction == FROM_GPU && used - marked >= BYTES_PER_EVENT) {
             marked = used;
+            if (copies_start(&copies))
+                break;
             lane_mark(lane, job);
             if (list_empty(&lane->running))
                 break; /* the event failed, and with it the batch */
         }
     }
-    return CUDA_OK;
+    return copies_start(&copies);
 }
 
 /* One batch runs at a time. A kernel waits for the application's current one to end, so a second

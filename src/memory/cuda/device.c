@@ -148,8 +148,7 @@ static void close_gpu(struct gpu *gpu)
     if (gpu->thread_started) {
         pthread_mutex_lock(&gpu->lock);
         gpu->stopping = true;
-        gpu_ring_locked(gpu, true);
-        pthread_mutex_unlock(&gpu->lock);
+        gpu_unlock_and_ring(gpu, true);
         pthread_join(gpu->thread, NULL);
     }
     if (gpu->context) {

@@ -31,7 +31,9 @@ struct gpu {
     size_t twin_bytes;
     struct placer placers[DIRECTION_COUNT];
 
+    CACHE_LINE_GAP(gap);
     pthread_mutex_t lock;
+    atomic_bool has_news; /* so that a polling thread stays off the lock */
     struct list new_jobs, new_waits;
     enum gpu_rest rest;
     atomic_uint doorbell;
@@ -49,8 +51,8 @@ plait_status gpus_add_staging(struct gpus *gpus, struct gpu *gpu, struct error *
 
 /* Its argument is the GPU. */
 void *gpu_thread(void *argument);
-/* Under the GPU's lock. Work that is not urgent lets a nap run out. */
-void gpu_ring_locked(struct gpu *gpu, bool urgent);
+/* Releases the GPU's lock after a change under it. Work that is not urgent lets a nap run out. */
+void gpu_unlock_and_ring(struct gpu *gpu, bool urgent);
 /* Ends the waits that are over; false if none was. GPU thread only. */
 bool stream_waits_poll(struct gpu *gpu, struct list *waits);
 

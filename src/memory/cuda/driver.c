@@ -25,6 +25,7 @@ static plait_status bind_symbols(void *library, struct error *error)
             return fail(error, PLAIT_ERR_DEVICE, "the CUDA driver is too old: it lacks %s",
                         wanted[i].symbol);
     }
+    *(void **)&cuda.copy_many = dlsym(library, "cuMemcpyBatchAsync");
     atomic_store(&bound, true);
     return PLAIT_OK;
 }

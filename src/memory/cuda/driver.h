@@ -21,11 +21,18 @@ enum {
     CUDA_POINTER_DEVICE_ORDINAL = 9,
     CUDA_POINTER_RANGE_START = 11,
     CUDA_POINTER_RANGE_SIZE = 12,
-    CUDA_POINTER_MAPPED = 13,
     CUDA_MEMORY_DEVICE = 2,
     CUDA_STREAM_NON_BLOCKING = 1,
     CUDA_EVENT_DISABLE_TIMING = 2,
     CUDA_CAPTURE_RELAXED = 2,
+    CUDA_COPY_IN_STREAM_ORDER = 1,
+    CUDA_COPY_BESIDE_KERNELS = 1,
+};
+
+struct cuda_copy_attributes {
+    int source_order;
+    int location_hints[4];
+    unsigned flags;
 };
 
 /* Our name, the driver's symbol, and the parameters. */
@@ -71,6 +78,10 @@ struct cuda_driver {
 #define CUDA_MEMBER(name, symbol, parameters) cuda_result(*name) parameters;
     CUDA_FUNCTIONS(CUDA_MEMBER)
 #undef CUDA_MEMBER
+    /* NULL before CUDA 12.8. */
+    cuda_result (*copy_many)(uint64_t *to, uint64_t *from, size_t *sizes, size_t count,
+                             struct cuda_copy_attributes *attributes, size_t *first_copies,
+                             size_t attribute_count, size_t *failed, cuda_stream stream);
 };
 
 /* Usable once cuda_load() has succeeded or cuda_in_use() has said yes. */

@@ -1,35 +1,48 @@
 /* The thread that feeds one GPU and polls it, only while work is outstanding. */
 #include "memory/cuda/device.h"
 
-#include <sched.h>
 #include <sys/prctl.h>
 
 /* Somebody waits for an urgent job, so the thread polls without pause for a while. Bulk data is
  * staged far enough ahead for naps, which leave the core to the sockets. */
-#define SPIN_NS (200 * MICROSECOND)
-#define NAP_NS (100 * MICROSECOND)
+#define SPIN_NS (500 * MICROSECOND)
+#define NAP_NS (200 * MICROSECOND)
 
-void gpu_ring_locked(struct gpu *gpu, bool urgent)
+void gpu_unlock_and_ring(struct gpu *gpu, bool urgent)
 {
+    gpu->has_news = true;
     if (gpu->rest == GPU_ASLEEP || (gpu->rest == GPU_NAPPING && urgent)) {
         gpu->rest = GPU_AWAKE;
         atomic_fetch_add(&gpu->doorbell, 1);
         futex_wake_all(&gpu->doorbell);
     }
+    pthread_mutex_unlock(&gpu->lock);
+}
+
+void gpu_submit_all(struct gpu *gpu, struct list *jobs)
+{
+    bool urgent = false;
+    list_for_each (job, jobs, struct copy_job, queued) {
+        job->error.status = PLAIT_OK;
+        urgent |= !job->more_follows;
+    }
+    lock_eagerly(&gpu->lock);
+    list_move_all(&gpu->new_jobs, jobs);
+    gpu_unlock_and_ring(gpu, urgent);
 }
 
 void gpu_submit(struct gpu *gpu, struct copy_job *job)
 {
-    job->error.status = PLAIT_OK;
-    pthread_mutex_lock(&gpu->lock);
-    list_append(&gpu->new_jobs, &job->queued);
-    gpu_ring_locked(gpu, !job->more_follows);
-    pthread_mutex_unlock(&gpu->lock);
+    struct list jobs;
+    list_init(&jobs);
+    list_append(&jobs, &job->queued);
+    gpu_submit_all(gpu, &jobs);
 }
 
 struct work {
     struct list jobs, waits;
     uint64_t spin_until_ns;
+    bool stopping;
 };
 
 /* A few at a time, so that the first chunks of a transfer start before the last are expanded. */
@@ -76,20 +89,34 @@ static bool advance(struct gpu *gpu, struct work *work, bool *idle)
     return progressed;
 }
 
-static void rest_locked(struct gpu *gpu, const struct work *work, bool idle)
+static void take_news(struct gpu *gpu, struct work *work)
+{
+    lock_eagerly(&gpu->lock);
+    list_move_all(&work->jobs, &gpu->new_jobs);
+    list_move_all(&work->waits, &gpu->new_waits);
+    work->stopping = gpu->stopping;
+    gpu->has_news = false;
+    pthread_mutex_unlock(&gpu->lock);
+}
+
+static void rest(struct gpu *gpu, const struct work *work, bool idle)
 {
     uint64_t now_ns = clock_now_ns();
-    unsigned doorbell = atomic_load(&gpu->doorbell);
-    bool spinning = now_ns < work->spin_until_ns;
-    if (!spinning)
-        gpu->rest = idle ? GPU_ASLEEP : GPU_NAPPING;
-    pthread_mutex_unlock(&gpu->lock);
-    if (spinning)
-        sched_yield();
-    else
-        futex_wait(&gpu->doorbell, doorbell, idle ? NEVER : now_ns + NAP_NS);
+    if (now_ns < work->spin_until_ns) {
+        spin_politely(now_ns);
+        return;
+    }
     pthread_mutex_lock(&gpu->lock);
-    gpu->rest = GPU_AWAKE;
+    if (!gpu->has_news) {
+        unsigned doorbell = atomic_load(&gpu->doorbell);
+        gpu->rest = idle ? GPU_ASLEEP : GPU_NAPPING;
+        pthread_mutex_unlock(&gpu->lock);
+        uint64_t nap_ns = list_empty(&work->waits) ? NAP_NS : NAP_NS / 2;
+        futex_wait(&gpu->doorbell, doorbell, idle ? NEVER : now_ns + nap_ns);
+        pthread_mutex_lock(&gpu->lock);
+        gpu->rest = GPU_AWAKE;
+    }
+    pthread_mutex_unlock(&gpu->lock);
 }
 
 void *gpu_thread(void *argument)
@@ -103,21 +130,16 @@ void *gpu_thread(void *argument)
     struct error ignored; /* without a context every job fails, and says why */
     bool entered = gpu_enter(gpu->context, &mode, &ignored) == PLAIT_OK;
 
-    pthread_mutex_lock(&gpu->lock);
     for (;;) {
-        list_move_all(&work.jobs, &gpu->new_jobs);
-        list_move_all(&work.waits, &gpu->new_waits);
-        pthread_mutex_unlock(&gpu->lock);
+        if (gpu->has_news)
+            take_news(gpu, &work);
         bool idle = true;
-        bool progressed = advance(gpu, &work, &idle);
-        pthread_mutex_lock(&gpu->lock);
-        if (progressed || !list_empty(&gpu->new_jobs) || !list_empty(&gpu->new_waits))
+        if (advance(gpu, &work, &idle) || gpu->has_news)
             continue;
-        if (idle && gpu->stopping)
+        if (idle && work.stopping)
             break;
-        rest_locked(gpu, &work, idle);
+        rest(gpu, &work, idle);
     }
-    pthread_mutex_unlock(&gpu->lock);
     if (entered)
         gpu_leave(mode);
     return NULL;

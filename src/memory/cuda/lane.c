@@ -105,11 +105,13 @@ bool lane_poll(struct lane *lane)
             lane_fail(lane, result, "finish a staging copy");
             return true;
         }
+        wakes_hold();
         for (bool last = false; !last;) {
             struct copy_job *job = take_oldest(lane);
             last = job == marked;
             job_end(job);
         }
+        wakes_release();
     }
     return progressed;
 }

@@ -94,8 +94,7 @@ void stream_wait_start(struct stream_wait *wait)
     wait->error.status = PLAIT_OK;
     pthread_mutex_lock(&gpu->lock);
     list_append(&gpu->new_waits, &wait->queued);
-    gpu_ring_locked(gpu, true);
-    pthread_mutex_unlock(&gpu->lock);
+    gpu_unlock_and_ring(gpu, true);
 }
 
 bool stream_waits_poll(struct gpu *gpu, struct list *waits)
