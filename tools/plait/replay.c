@@ -160,22 +160,31 @@ static void account_for_transfer(struct tally *tally, plait_transfer *transfer)
     tally->remote_paths |= info.remote_path;
 }
 
-static void end_request(struct replay *replay, struct lane *lane)
+static void end_request(struct replay *replay, const struct lane *lane)
 {
     uint64_t end_ns = now_ns();
     histogram_add(&replay->latencies, end_ns - lane->start_ns);
     replay->tally->elapsed_ns = end_ns - replay->start_ns;
     replay->tally->requests++;
-    struct lane ended = *lane;
-    struct lane *last = &replay->lanes[--replay->active];
-    memmove(lane, lane + 1, (size_t)(last - lane) * sizeof *lane);
-    *last = ended;
+}
+
+/* Idle lanes keep their blocks, so they are swapped to the back. */
+static void close_ranks(struct replay *replay)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < replay->active; i++) {
+        struct lane lane = replay->lanes[i];
+        if (!lane.transfer && !lane.blocks_left)
+            continue;
+        replay->lanes[i] = replay->lanes[kept];
+        replay->lanes[kept++] = lane;
+    }
+    replay->active = kept;
 }
 
 static bool collect_ended(struct replay *replay)
 {
-    /* Backwards, because ending a request moves the lanes after it. */
-    for (uint32_t i = replay->active; i-- > 0;) {
+    for (uint32_t i = 0; i < replay->active; i++) {
         struct lane *lane = &replay->lanes[i];
         plait_status status =
             lane->transfer ? plait_transfer_wait(lane->transfer, 0) : PLAIT_PENDING;
@@ -192,6 +201,7 @@ static bool collect_ended(struct replay *replay)
         if (lane->blocks_left == 0)
             end_request(replay, lane);
     }
+    close_ranks(replay);
     return true;
 }
 
