@@ -15,7 +15,6 @@ from harness import Command, Network, Result, output_of, rails
 
 RAILS = 4
 RAIL_GBIT = 25
-WIRE_GBYTES_PER_S = RAILS * RAIL_GBIT / 8
 GIB = 1 << 30
 
 

@@ -1,7 +1,6 @@
 /* An agent's start and end. */
 #include "agent/agent.h"
 
-#include "agent/agent_metadata.h"
 #include "agent/inbound.h"
 #include "agent/metrics.h"
 #include "agent/ucx_agent.h"
@@ -91,8 +90,7 @@ static plait_status start_loops(plait_agent *agent, struct error *error)
 {
     uint64_t workers = agent->settings.workers;
     if (!workers)
-        workers =
-            min_u64(max_u64(usable_cpu_count() * 3 / 4, FEWEST_WORKERS), MOST_AUTOMATIC_WORKERS);
+        workers = min_u64(max_u64(usable_cpu_count() / 2, FEWEST_WORKERS), MOST_AUTOMATIC_WORKERS);
     agent->loops = calloc(1 + workers, sizeof *agent->loops);
     if (!agent->loops)
         return fail_no_memory(error);

@@ -54,6 +54,8 @@ void agent_release(plait_agent *agent);
 uint64_t next_serial(void);
 /* The whole metadata; the context is the agent. */
 plait_status agent_describe(void *context, void **bytes, size_t *size, struct error *error);
+/* The same in NIXL's format. */
+plait_status agent_describe_nixl(void *context, void **bytes, size_t *size, struct error *error);
 /* Metadata with the given regions and no way to connect. */
 plait_status agent_export(const plait_agent *agent, plait_region *const *regions, size_t count,
                           void **bytes, size_t *size, struct error *error);

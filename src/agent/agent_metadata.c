@@ -1,5 +1,5 @@
 /* What an agent tells others about itself. */
-#include "agent/agent_metadata.h"
+#include "agent/agent.h"
 
 #include "base/fork.h"
 #include "base/options.h"

@@ -2,6 +2,8 @@
 #ifndef PLAIT_AGENT_FRAMING_H
 #define PLAIT_AGENT_FRAMING_H
 
+#include "base/clock.h"
+#include "base/loop.h"
 #include "channel/tcp/stream.h"
 #include "link/wire.h"
 
@@ -13,6 +15,16 @@ enum {
     /* Lending takes two more calls than copying. */
     MIN_LENT_BYTES = 256 * KIB,
 };
+
+/* Well within the silence that makes a channel suspect. */
+#define HEARTBEAT_NS (30 * MILLISECOND)
+
+/* On a slow rail the rest of a payload takes long, and meanwhile the channel must not seem silent.
+ * The actor keeps an alarm set for as long as the stream waits. */
+static inline void listen_on_alarm(struct tcp_stream *stream, const struct actor *actor)
+{
+    stream->readable |= tcp_is_waiting(stream) && actor->alarm_ns == NEVER;
+}
 
 /* Takes a frame's header and body together, or nothing. */
 static inline enum io_result read_frame(struct tcp_stream *stream, struct frame *frame,

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#define HEARTBEAT_NS (30 * MILLISECOND)
+#define QUICK_SERIES_NS (80 * MICROSECOND)
 #define ADMISSION_RETRY_NS MILLISECOND
 
 /* Under the targets' lock, which keeps the connection from leaving meanwhile. */
@@ -83,6 +83,19 @@ static bool keep_watch(struct inbound *connection)
     return beat(connection, now_ns);
 }
 
+/* A peer that posts one small transfer after another would wait for this thread at each. */
+static void linger(struct inbound *connection, bool was_idle)
+{
+    uint64_t now_ns = clock_now_ns();
+    if (was_idle)
+        connection->in_quick_series = now_ns - connection->answered_ns < QUICK_SERIES_NS;
+    if (connection->request_count)
+        return;
+    connection->answered_ns = now_ns;
+    if (connection->in_quick_series)
+        actor_stay_awake(&connection->actor, now_ns + QUICK_SERIES_NS);
+}
+
 /* False when the socket should close. */
 static bool serve(struct inbound *connection)
 {
@@ -101,7 +114,12 @@ static bool serve(struct inbound *connection)
     }
     /* An agent often ends as soon as it has a notification, whose answer must still get out. */
     bool stopping = actor_must_stop(actor);
+    bool was_idle = !connection->request_count;
+    uint64_t last_number = connection->last_number;
+    listen_on_alarm(connection->stream, actor);
     enum io_result received = stopping ? IO_BLOCKED : inbound_receive(connection);
+    connection->runs_soon = !stopping && connection->receiving && !connection->needs_slot &&
+                            tcp_is_waiting(connection->stream);
     inbound_advance_jobs(connection);
     if (connection->carrier)
         inbound_advance_carrier(connection);
@@ -111,7 +129,9 @@ static bool serve(struct inbound *connection)
         return false;
     if (stopping)
         return connection->job_count > 0;
-    more |= connection->job_count && clock_now_ns() < connection->awake_until_ns;
+    if (connection->handshake.hello.express &&
+        (!was_idle || connection->last_number != last_number))
+        linger(connection, was_idle);
     if (more || received == IO_DONE)
         actor_wake(actor);
     return keep_watch(connection);
@@ -132,6 +152,7 @@ static void close_socket(struct inbound *connection)
     if (connection->carrier)
         companion_explain(connection->stream);
     connection->evicted = true;
+    connection->runs_soon = false;
     actor_watch(&connection->actor, -1, NULL);
     actor_alarm(&connection->actor, NEVER);
     /* Lent pages that have not left yet must not leave after their quarantine. */
@@ -200,8 +221,6 @@ void inbound_start(void *context, struct tcp_stream *stream, const struct handsh
     connection->agent = agent;
     connection->stream = stream;
     connection->handshake = *handshake;
-    if (handshake->hello.express)
-        stream->read_ahead = TCP_BATCH_BYTES;
     pthread_mutex_init(&connection->lock, NULL);
     list_init(&connection->arriving);
     list_init(&connection->unstaged);

@@ -41,7 +41,8 @@ struct inbound {
     struct staging_waiter waiters[DIRECTION_COUNT];
     unsigned slots_held[DIRECTION_COUNT];
     bool waits_for_slot[DIRECTION_COUNT];
-    uint64_t awake_until_ns; /* for a job that should be done sooner than the loop can wake */
+    uint64_t answered_ns; /* when an express channel last had nothing left to answer */
+    bool in_quick_series; /* the request after that came at once */
 
     struct request *receiving, *answering;
     bool needs_slot; /* `receiving` does, and until then nothing is read */
@@ -52,7 +53,8 @@ struct inbound {
     uint64_t moved_ns, bytes_in, bytes_out;
 
     pthread_mutex_t lock;
-    struct list finished; /* jobs that the GPU thread is done with */
+    struct list finished;  /* jobs that the GPU thread is done with */
+    atomic_bool runs_soon; /* for the rest of a payload, so finished bulk jobs need not wake it */
 };
 
 /* The listener's `admit`; the context is the agent. */

@@ -67,7 +67,8 @@ static void job_done(struct copy_job *job)
     wakes_hold();
     pthread_mutex_lock(&connection->lock);
     list_append(&connection->finished, &request->queued);
-    actor_wake(&connection->actor);
+    if (!job->more_follows || !connection->runs_soon)
+        actor_wake(&connection->actor);
     pthread_mutex_unlock(&connection->lock);
     wakes_release();
 }
@@ -78,7 +79,7 @@ static void submit(struct request *request)
     connection->job_count++;
     request->submitted_ns = clock_now_ns();
     if (connection->request_count == 1 && request->job.bytes <= QUICK_JOB_BYTES)
-        connection->awake_until_ns = request->submitted_ns + QUICK_JOB_NS;
+        actor_stay_awake(&connection->actor, request->submitted_ns + QUICK_JOB_NS);
     gpu_submit(request_gpu(request), &request->job);
 }
 
@@ -143,7 +144,8 @@ static void begin_payload(struct inbound *connection, struct request *request)
         layout_add_buffer(layout, request->letter->message, request->frame.message_size,
                           &job->error);
     connection->in_payload = (struct payload){.layout = job->error.status ? NULL : layout,
-                                              .left = data_size + request->frame.message_size};
+                                              .left = data_size + request->frame.message_size,
+                                              .can_wait = job->more_follows};
 }
 
 void request_apply(struct request *request, const struct payload *payload)

@@ -5,86 +5,28 @@
 #include "agent/streams/frames.h"
 
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    CHUNKS_STAGED_BY_POST = 2,
+    CHUNKS_STAGED_BY_POST = 8,
     FEW_CORES = 4
 };
-
-static void close_meters(struct initiator *initiator)
-{
-    for (unsigned i = 0; i < initiator->routes.count; i++)
-        meter_close(&initiator->meters[i], &initiator->agent->counters);
-}
 
 void initiator_release(struct initiator *initiator)
 {
     if (!ref_drop(&initiator->references))
         return;
-    close_meters(initiator);
+    initiator_close_meters(initiator);
     agent_release(initiator->agent);
     free(initiator);
 }
 
-static const char *rail_name(const struct route *route, const struct address_text *remote)
-{
-    if (*route->device)
-        return route->device;
-    return route->same_host ? "lo" : remote->text;
-}
-
-static void read_rail(const struct initiator *initiator, size_t index, plait_rail_info *info)
-{
-    const struct rail *rail = &initiator->rails[index];
-    info->state = rail->state;
-    info->spare = rail->spare;
-    info->verified = rail->verified;
-    info->bytes = rail->bytes;
-    info->failures = rail->failures;
-    info->resent_bytes = rail->resent_bytes;
-    list_for_each (channel, &initiator->link.channels, struct channel, member)
-        info->channels += channel->rail == index && channel->state == CHANNEL_OPEN;
-}
-
-void initiator_update_meters(struct initiator *initiator)
-{
-    for (unsigned i = 0; i < initiator->routes.count; i++) {
-        plait_rail_info info = {0};
-        read_rail(initiator, i, &info);
-        info.state = initiator->link.shut ? PLAIT_RAIL_UNTRIED : info.state;
-        meter_update(&initiator->meters[i], &info);
-    }
-}
-
 /* What is left to do once the lock is free. */
 struct aftermath {
-    struct list ended, forgotten, warnings;
+    struct list jobs, spent, ended, forgotten, warnings;
     bool may_send;
     struct outbound *sender;
 };
-
-/* The user's log function may block, so it is not called under the lock. */
-struct warning {
-    struct list queued;
-    char text[2 * ERROR_TEXT_SIZE];
-};
-
-static void report_rail(const struct initiator *initiator, unsigned index, struct aftermath *after)
-{
-    const struct route *route = &initiator->routes.at[index];
-    const struct rail *rail = &initiator->rails[index];
-    struct address_text remote = address_format(&route->remote);
-    bool down = rail->state == PLAIT_RAIL_DOWN;
-    struct warning *warning = malloc(sizeof *warning);
-    if (!warning)
-        return;
-    snprintf(warning->text, sizeof warning->text, "rail %s to peer \"%s\" at %s is %s%s",
-             rail_name(route, &remote), initiator->peer_name, remote.text,
-             down ? "down: " : "up again", down ? rail->error.text : "");
-    list_append(&after->warnings, &warning->queued);
-}
 
 static void end_transfer(struct link_transfer *transfer, struct aftermath *after, uint64_t now_ns)
 {
@@ -114,7 +56,8 @@ static void act(struct initiator *initiator, const struct action *action, struct
             outbound_wake(channel->connection);
         break;
     case ACTION_DISPOSE:
-        chunk_dispose(action->chunk);
+        chunk_release_slot(action->chunk);
+        list_append(&after->spent, &action->chunk->queued);
         break;
     case ACTION_END:
         end_transfer(container_of(action->transfer, struct link_transfer, core), after, now_ns);
@@ -123,7 +66,7 @@ static void act(struct initiator *initiator, const struct action *action, struct
         list_append(&after->forgotten, &action->transfer->queued);
         break;
     case ACTION_REPORT:
-        report_rail(initiator, action->rail, after);
+        initiator_note_rail(initiator, action->rail, &after->warnings);
         break;
     case ACTION_RETIME:
         actor_wake(&initiator->timer);
@@ -142,6 +85,8 @@ uint64_t initiator_lock(struct initiator *initiator)
 static void settle(struct initiator *initiator, bool may_send, unsigned budget, uint64_t now_ns)
 {
     struct aftermath after = {.may_send = may_send};
+    list_init(&after.jobs);
+    list_init(&after.spent);
     list_init(&after.ended);
     list_init(&after.forgotten);
     list_init(&after.warnings);
@@ -155,7 +100,9 @@ static void settle(struct initiator *initiator, bool may_send, unsigned budget, 
         pthread_cond_broadcast(&initiator->quiet);
     if (initiator->link.shut && !initiator->timer_gone && link_is_empty(&initiator->link))
         actor_wake(&initiator->timer);
+    list_move_all(&after.jobs, &initiator->unsubmitted);
     pthread_mutex_unlock(&initiator->lock);
+    jobs_submit(&after.jobs);
     wakes_release();
 
     if (after.sender)
@@ -163,9 +110,9 @@ static void settle(struct initiator *initiator, bool may_send, unsigned budget, 
     for (struct link_transfer *ended;
          (ended = list_pop(&after.ended, struct link_transfer, core.member));)
         transfer_announce(&ended->handle);
-    for (struct warning *warning; (warning = list_pop(&after.warnings, struct warning, queued));
-         free(warning))
-        log_line(logger, PLAIT_LOG_WARN, "%s", warning->text);
+    for (struct chunk *chunk; (chunk = list_pop(&after.spent, struct chunk, queued));)
+        chunk_free(chunk);
+    warnings_log(&after.warnings, logger);
     for (struct link_transfer *done;
          (done = list_pop(&after.forgotten, struct link_transfer, core.queued));)
         plait_transfer_release(&done->handle);
@@ -190,6 +137,7 @@ void initiator_unlock_after_post(struct initiator *initiator, uint64_t now_ns)
 static void shut(struct initiator *initiator, plait_status status, const char *reason,
                  uint64_t now_ns)
 {
+    initiator_close_trays(initiator, now_ns);
     struct error error;
     fail(&error, status, "%s", reason);
     link_shut(&initiator->link, &error, now_ns);
@@ -218,7 +166,9 @@ static void run_timer(struct actor *actor)
 {
     struct initiator *initiator = container_of(actor, struct initiator, timer);
     uint64_t now_ns = initiator_lock(initiator);
+    initiator_empty_trays(initiator, now_ns);
     bool gone = initiator->link.shut && link_is_empty(&initiator->link);
+    bool due = now_ns >= initiator->link.tick_due_ns;
     if (gone) {
         initiator_staging_stop(initiator);
         actor_remove(actor);
@@ -226,11 +176,12 @@ static void run_timer(struct actor *actor)
     } else if (actor_must_stop(actor)) {
         shut(initiator, PLAIT_ERR_CANCELLED, "the agent was destroyed", now_ns);
     } else {
-        if (now_ns >= initiator->link.tick_due_ns)
+        if (due)
             link_tick(&initiator->link, now_ns);
         actor_alarm(actor, initiator->link.tick_due_ns);
     }
-    initiator_update_meters(initiator);
+    if (due || initiator->link.shut)
+        initiator_update_meters(initiator);
     initiator_unlock(initiator, now_ns);
     if (gone)
         initiator_release(initiator);
@@ -263,16 +214,6 @@ static void init_link(struct initiator *initiator)
     initiator_staging_start(initiator);
 }
 
-static void open_meters(struct initiator *initiator)
-{
-    for (unsigned i = 0; i < initiator->routes.count; i++) {
-        const struct route *route = &initiator->routes.at[i];
-        struct address_text remote = address_format(&route->remote);
-        meter_open(&initiator->meters[i], &initiator->agent->counters, AS_INITIATOR,
-                   initiator->peer_name, &initiator->peer.incarnation, rail_name(route, &remote));
-    }
-}
-
 plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
                              const struct address *dialled, struct initiator **initiator,
                              struct error *error)
@@ -292,30 +233,17 @@ plait_status initiator_start(plait_agent *agent, const struct metadata *peer,
     memcpy(made->peer_name, peer->name, sizeof made->peer_name);
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->quiet, NULL);
+    tray_init(&made->posts);
+    tray_init(&made->copies);
     init_link(made);
-    open_meters(made);
+    initiator_open_meters(made);
     if (random_fill(&made->link_id, ID_SIZE, error) ||
         loop_add(&agent->loops[0], &made->timer, run_timer, -1, error)) {
-        close_meters(made);
+        initiator_close_meters(made);
         free(made);
         return error->status;
     }
     ref_take(&agent->references);
     *initiator = made;
-    return PLAIT_OK;
-}
-
-plait_status initiator_describe_rail(struct initiator *initiator, size_t index,
-                                     plait_rail_info *info, struct error *error)
-{
-    if (index >= initiator->routes.count)
-        return fail(error, PLAIT_ERR_NOT_FOUND, "the peer has %u rails", initiator->routes.count);
-    const struct route *route = &initiator->routes.at[index];
-    struct address_text remote = address_format(&route->remote);
-    snprintf(info->name, sizeof info->name, "%s", rail_name(route, &remote));
-    snprintf(info->remote_address, sizeof info->remote_address, "%s", remote.text);
-    pthread_mutex_lock(&initiator->lock);
-    read_rail(initiator, index, info);
-    pthread_mutex_unlock(&initiator->lock);
     return PLAIT_OK;
 }

@@ -7,14 +7,23 @@
 
 _Static_assert((int)MAX_CHUNK_BYTES == (int)SLOT_BYTES, "a chunk fills a slot");
 
-static void copy_done(struct copy_job *job)
+/* A kernel may wait long for the application's, but the copy engine does not. Its data is staged
+ * only this far ahead, and so is still in the cache when the kernel copies it. */
+#define MAX_PLAIN_LEAD_BYTES (UINT64_C(12) * MIB)
+
+void initiator_report_copy(struct initiator *initiator, struct copy_job *job, uint64_t now_ns)
 {
     struct chunk *chunk = container_of(job, struct staged_chunk, job)->chunk;
-    struct link_transfer *transfer = transfer_of(chunk);
-    struct initiator *initiator = transfer->initiator;
-    transfer_note_paths(transfer, job->path, 0);
-    uint64_t now_ns = initiator_lock(initiator);
+    transfer_note_paths(transfer_of(chunk), job->path, 0);
+    if (job->direction == FROM_GPU && job->bytes > MAX_CROWD_BYTES)
+        initiator->gathers = job->path != PLAIT_PATH_COPY_ENGINE;
     link_staged(&initiator->link, chunk, &job->error, now_ns);
+}
+
+void initiator_take_copy(struct initiator *initiator, struct copy_job *job)
+{
+    uint64_t now_ns = initiator_lock(initiator);
+    initiator_report_copy(initiator, job, now_ns);
     /* With more behind it, the channel's own thread sends them together. */
     if (initiator->link.transfer_count == 1)
         initiator_unlock_and_send(initiator, now_ns);
@@ -22,14 +31,50 @@ static void copy_done(struct copy_job *job)
         initiator_unlock(initiator, now_ns);
 }
 
-void chunk_dispose(struct chunk *chunk)
+static void copy_done(struct copy_job *job)
+{
+    struct staged_chunk *staged = container_of(job, struct staged_chunk, job);
+    struct initiator *initiator = staged->initiator;
+    if (job->bytes > MAX_CROWD_BYTES || !(tray_put(&initiator->copies, &job->queued) ||
+                                          transfer_offer_copy(transfer_of(staged->chunk), job)))
+        initiator_take_copy(initiator, job);
+}
+
+void initiator_copy(struct initiator *initiator, struct staged_chunk *staged)
+{
+    list_append(&initiator->unsubmitted, &staged->job.queued);
+}
+
+void jobs_submit(struct list *jobs)
+{
+    while (!list_empty(jobs)) {
+        struct gpu *gpu = list_first(jobs, struct staged_chunk, job.queued)->gpu;
+        struct list alike;
+        list_init(&alike);
+        list_for_each (staged, jobs, struct staged_chunk, job.queued) {
+            if (staged->gpu == gpu) {
+                list_remove(&staged->job.queued);
+                list_append(&alike, &staged->job.queued);
+            }
+        }
+        gpu_submit_all(gpu, &alike);
+    }
+}
+
+void chunk_release_slot(struct chunk *chunk)
 {
     struct staged_chunk *staged = chunk->staging;
     if (staged) {
         slot_release(&staged->job.slot, !chunk->abandoned);
-        layout_destroy(&staged->job.layout);
         arrival_release(staged->arrival);
     }
+}
+
+void chunk_free(struct chunk *chunk)
+{
+    struct staged_chunk *staged = chunk->staging;
+    if (staged)
+        layout_destroy(&staged->job.layout);
     free(staged);
     free(chunk);
 }
@@ -66,10 +111,12 @@ static void stage(struct initiator *initiator, struct link_transfer *transfer, s
         return;
     }
     bool writing = transfer->core.op == OP_WRITE;
-    *staged = (struct staged_chunk){.chunk = chunk,
+    *staged = (struct staged_chunk){.initiator = initiator,
+                                    .chunk = chunk,
+                                    .gpu = transfer->handle.gpu,
                                     .job = {.direction = writing ? FROM_GPU : TO_GPU,
                                             .slot = *slot,
-                                            .pieces = transfer->local,
+                                            .pieces = transfer->handle.local,
                                             .position = chunk->position,
                                             .bytes = chunk->bytes,
                                             .more_follows = chunk_has_followers(chunk),
@@ -77,13 +124,15 @@ static void stage(struct initiator *initiator, struct link_transfer *transfer, s
                                             .done = copy_done}};
     layout_init(&staged->job.layout);
     plait_agent *agent = initiator->agent;
-    if (writing && transfer->gpu == agent->gpus.direct &&
+    if (writing)
+        slot_bytes(&staged->job.slot); /* while the pool's lock is in this core's cache */
+    if (writing && transfer->handle.gpu == agent->gpus.direct &&
         transfer->core.size_class != CLASS_EXPRESS)
-        keep_on_gpu(staged, agent->net, transfer->gpu);
+        keep_on_gpu(staged, agent->net, transfer->handle.gpu);
     if (staged->in_place)
         link_staged(&initiator->link, chunk, &staged->job.error, now_ns);
     else if (writing)
-        gpu_submit(transfer->gpu, &staged->job);
+        initiator_copy(initiator, staged);
 }
 
 static bool stage_while_slots_last(struct initiator *initiator, enum operation op, bool express,
@@ -95,7 +144,11 @@ static bool stage_while_slots_last(struct initiator *initiator, enum operation o
          *budget && (next = link_next_to_stage(&initiator->link, op, express));
          --*budget, any = true) {
         struct link_transfer *transfer = container_of(next, struct link_transfer, core);
-        struct staging *pool = gpu_staging(transfer->gpu, op == OP_WRITE ? FROM_GPU : TO_GPU);
+        if (op == OP_WRITE && !initiator->gathers &&
+            transfer_lead_bytes(next) >= MAX_PLAIN_LEAD_BYTES)
+            break;
+        struct staging *pool =
+            gpu_staging(transfer->handle.gpu, op == OP_WRITE ? FROM_GPU : TO_GPU);
         struct slot slot;
         /* A link that holds slots comes back here whenever it frees one. */
         bool claimed = slot_claim(&slot, pool, account,
@@ -119,6 +172,7 @@ bool initiator_stage(struct initiator *initiator, unsigned *budget, uint64_t now
 
 void initiator_staging_start(struct initiator *initiator)
 {
+    list_init(&initiator->unsubmitted);
     for (unsigned op = 0; op < OP_COUNT; op++) {
         initiator->waiters[op][false].actor = initiator->waiters[op][true].actor =
             &initiator->timer;

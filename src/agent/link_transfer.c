@@ -3,11 +3,13 @@
 #include "agent/outbound.h"
 #include "agent/streams/stream.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 /* A small transfer's answer is usually back sooner than a sleeping thread can be woken. */
 #define SPIN_NS (100 * MICROSECOND)
+
+/* In `finished_copy` while a waiter would take the job. */
+static struct copy_job wanted_copy;
 
 struct held_transfer {
     struct stream_wait wait;
@@ -31,22 +33,48 @@ void transfer_note_paths(struct link_transfer *transfer, unsigned local, unsigne
     add_bits(&transfer->remote_path, remote);
 }
 
-/* Reads the express channel on this thread, until shortly after the post. */
+static void read_express_channel(struct link_transfer *transfer)
+{
+    struct initiator *initiator = transfer->initiator;
+    lock_eagerly(&initiator->lock);
+    struct channel *express = initiator->link.express;
+    struct outbound *connection = express ? express->connection : NULL;
+    bool borrowed =
+        connection && !transfer_has_ended(&transfer->handle) && outbound_borrow(connection);
+    pthread_mutex_unlock(&initiator->lock);
+    if (borrowed)
+        outbound_help(connection, true);
+}
+
+bool transfer_offer_copy(struct link_transfer *transfer, struct copy_job *job)
+{
+    struct copy_job *wanted = &wanted_copy;
+    return transfer->answered_soon &&
+           atomic_compare_exchange_strong(&transfer->finished_copy, &wanted, job);
+}
+
+/* Does the link's work for a small transfer on this thread, until shortly after the post. The link
+ * and the socket are in this core's cache. */
 static void collect_answer(plait_transfer *handle, bool linger)
 {
     struct link_transfer *transfer = of_handle(handle);
-    struct initiator *initiator = transfer->initiator;
-    if (!linger || transfer->core.size_class != CLASS_EXPRESS)
+    if (!linger || !transfer->answered_soon)
         return;
-    while (!transfer_has_ended(handle) && clock_now_ns() < handle->posted_ns + SPIN_NS) {
-        sched_yield();
-        pthread_mutex_lock(&initiator->lock);
-        struct channel *express = initiator->link.express;
-        struct outbound *connection = express ? express->connection : NULL;
-        bool borrowed = connection && !transfer_has_ended(handle) && outbound_borrow(connection);
-        pthread_mutex_unlock(&initiator->lock);
-        if (borrowed)
-            outbound_help(connection, true);
+    struct copy_job *job = NULL;
+    bool takes_copy = transfer->handle.gpu &&
+                      atomic_compare_exchange_strong(&transfer->finished_copy, &job, &wanted_copy);
+    for (bool late = false; !late;) {
+        uint64_t now_ns = clock_now_ns();
+        late = transfer_has_ended(handle) || now_ns >= handle->posted_ns + SPIN_NS;
+        if (takes_copy && (late || transfer->finished_copy != &wanted_copy)) {
+            takes_copy = false;
+            if ((job = atomic_exchange(&transfer->finished_copy, NULL)) != &wanted_copy)
+                initiator_take_copy(transfer->initiator, job);
+        } else if (!late) {
+            spin_politely(now_ns);
+            if (!transfer->handle.gpu || transfer->core.op == OP_READ || transfer->local_path)
+                read_express_channel(transfer);
+        }
     }
 }
 
@@ -56,25 +84,14 @@ static void cancel(plait_transfer *handle)
     struct error error;
     fail(&error, PLAIT_ERR_CANCELLED, "cancelled");
     uint64_t now_ns = initiator_lock(transfer->initiator);
+    initiator_empty_trays(transfer->initiator, now_ns);
     link_stop(&transfer->initiator->link, &transfer->core, &error, now_ns);
     initiator_unlock(transfer->initiator, now_ns);
 }
 
-static const char *label_of(const struct link_transfer *transfer)
-{
-    if (!transfer->local)
-        return transfer->stream ? "send to" : "notification to";
-    return transfer->core.op == OP_READ ? "READ from" : "WRITE to";
-}
-
 static plait_status outcome(const plait_transfer *handle, struct error *error)
 {
-    const struct link_transfer *transfer = of_handle(handle);
-    const struct transfer *core = &transfer->core;
-    if (!core->error.status)
-        return PLAIT_OK;
-    return fail(error, core->error.status, "%s \"%.48s\": %s", label_of(transfer),
-                transfer->initiator->peer_name, core->error.text);
+    return transfer_explain(handle, &of_handle(handle)->core.error, error);
 }
 
 static const char *slow_reason(const plait_transfer_info *info, const struct routes *routes)
@@ -100,20 +117,18 @@ static void describe(plait_transfer *handle, plait_transfer_info *info)
     info->bytes = transfer->core.bytes;
     info->placed_bytes = transfer->core.placed;
     info->rails = transfer->core.rails;
-    info->local_path = transfer->local_path;
-    info->remote_path = transfer->remote_path;
     if (changing)
         pthread_mutex_unlock(&initiator->lock);
     else
         info->peer_gone = transfer->core.error.status && transfer->core.error.peer_gone;
+    info->local_path = transfer->local_path;
+    info->remote_path = transfer->remote_path;
     info->slow_reason = slow_reason(info, &initiator->routes);
 }
 
 static void destroy(plait_transfer *handle)
 {
     struct link_transfer *transfer = of_handle(handle);
-    plait_pieces_release(transfer->local);
-    plait_pieces_release(transfer->remote);
     stream_release(transfer->stream);
     initiator_release(transfer->initiator);
     free(transfer);
@@ -124,6 +139,8 @@ static const struct transfer_kind on_a_link = {collect_answer, cancel, outcome, 
 void link_transfer_init(struct link_transfer *transfer, struct initiator *initiator)
 {
     transfer_init(&transfer->handle, &on_a_link);
+    transfer->handle.label = "send to";
+    transfer->handle.peer_name = initiator->peer_name;
     transfer->initiator = initiator;
     transfer->core.deadline_ns = NEVER;
 }
@@ -137,19 +154,18 @@ static struct link_transfer *make_transfer(struct initiator *initiator,
         return NULL;
     link_transfer_init(transfer, initiator);
     struct transfer *core = &transfer->core;
-    if (posting->local) {
-        ref_take(&posting->local->references);
-        ref_take(&posting->remote->references);
-        core->local = transfer->local = posting->local;
-        core->remote = transfer->remote = posting->remote;
-        core->bytes = posting->local->bytes;
-        transfer->gpu = posting->local->sample ? posting->local->sample->gpu : NULL;
+    const plait_transfer *handle = &transfer->handle;
+    core->deadline_ns = transfer_adopt(&transfer->handle, posting, initiator->peer_name);
+    core->bytes = plait_pieces_bytes(handle->local);
+    /* Short lists bound nothing, and the link need not read them. */
+    if (core->bytes &&
+        max_u64(handle->local->entry_count, handle->remote->entry_count) > MAX_CHUNK_ENTRIES) {
+        core->local = handle->local;
+        core->remote = handle->remote;
     }
     core->op = posting->op;
-    core->staged = transfer->gpu != NULL;
+    core->staged = transfer->handle.gpu != NULL;
     core->held = options->after_stream;
-    if (options->timeout_ms)
-        core->deadline_ns = deadline_after_ms(transfer->handle.posted_ns, options->timeout_ms);
     core->notifies = options->notification != NULL;
     core->message_size = (uint32_t)options->notification_size;
     if (core->notifies)
@@ -181,8 +197,8 @@ static plait_status hold(struct link_transfer *transfer, void *stream, struct he
     (*held)->transfer = transfer;
     (*held)->wait.abandoned = &transfer->core.stopped;
     (*held)->wait.done = stream_reached;
-    if (stream_wait_record(&transfer->initiator->agent->gpus, transfer->gpu, stream, &(*held)->wait,
-                           error)) {
+    if (stream_wait_record(&transfer->initiator->agent->gpus, transfer->handle.gpu, stream,
+                           &(*held)->wait, error)) {
         free(*held);
         return error->status;
     }
@@ -190,19 +206,24 @@ static plait_status hold(struct link_transfer *transfer, void *stream, struct he
     return PLAIT_OK;
 }
 
-plait_status link_transfer_launch(struct link_transfer *transfer, uint64_t now_ns,
-                                  struct error *error)
+static plait_status post_locked(struct link_transfer *transfer, uint64_t now_ns,
+                                struct error *error)
 {
     struct link *link = &transfer->initiator->link;
     if (link->shut) {
         transfer->core.stopped = transfer->core.ended = true;
-        return fail(error, PLAIT_ERR_STALE, "the peer was invalidated or restarted just now");
+        return transfer_refuse(&transfer->handle, error);
     }
-    ref_take(&transfer->handle.references);
-    transfer->handle.range =
-        nvtx_start(label_of(transfer), transfer->initiator->peer_name, transfer->core.bytes);
     link_post(link, &transfer->core, now_ns);
+    transfer->answered_soon = transfer->core.size_class == CLASS_EXPRESS;
     return PLAIT_OK;
+}
+
+plait_status link_transfer_launch(struct link_transfer *transfer, uint64_t now_ns,
+                                  struct error *error)
+{
+    transfer_begin(&transfer->handle, transfer->core.bytes);
+    return post_locked(transfer, now_ns, error);
 }
 
 static plait_status launch(struct link_transfer *transfer, const plait_transfer_options *options,
@@ -212,8 +233,14 @@ static plait_status launch(struct link_transfer *transfer, const plait_transfer_
     struct held_transfer *held = NULL;
     if (options->after_stream && hold(transfer, options->cuda_stream, &held, error))
         return error->status;
+    transfer_begin(&transfer->handle, transfer->core.bytes);
+    bool small = !held && transfer->core.bytes <= MAX_CROWD_BYTES;
+    if (small && tray_put(&initiator->posts, &transfer->core.member))
+        return PLAIT_OK;
     uint64_t now_ns = initiator_lock(initiator);
-    plait_status status = link_transfer_launch(transfer, now_ns, error);
+    plait_status status = post_locked(transfer, now_ns, error);
+    if (small && !status)
+        initiator_notice_crowd(initiator);
     initiator_unlock_after_post(initiator, now_ns);
     if (held)
         stream_wait_start(&held->wait);

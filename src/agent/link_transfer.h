@@ -5,19 +5,13 @@
 #include "agent/initiator.h"
 #include "agent/transfer.h"
 
-/* What the user asked for, already checked. */
-struct posting {
-    enum operation op;
-    plait_pieces *local, *remote; /* NULL for a notification alone */
-    plait_transfer_options options;
-};
-
 /* The user, the link and a stream wait each hold a reference. */
 struct link_transfer {
     plait_transfer handle;
     struct initiator *initiator;
-    plait_pieces *local, *remote;
-    struct gpu *gpu; /* of the local pieces */
+
+    bool answered_soon;                     /* so its waiter may as well read the answer */
+    struct copy_job *_Atomic finished_copy; /* on its way from the GPU's thread to that waiter */
     atomic_uint local_path, remote_path;
     struct transfer core;   /* under the initiator's lock */
     plait_stream *stream;   /* if it is a parcel on one */
@@ -37,6 +31,8 @@ plait_status link_transfer_post(struct initiator *initiator, const struct postin
 void link_transfer_init(struct link_transfer *transfer, struct initiator *initiator);
 plait_status link_transfer_launch(struct link_transfer *transfer, uint64_t now_ns,
                                   struct error *error);
+/* False unless a thread that waits for the transfer will report the job. */
+bool transfer_offer_copy(struct link_transfer *transfer, struct copy_job *job);
 void transfer_note_paths(struct link_transfer *transfer, unsigned local, unsigned remote);
 
 #endif

@@ -1,6 +1,8 @@
 /* An outbound connection's life: connect, shake hands, pump, close. */
 #include "agent/outbound.h"
 
+#include "base/thread.h"
+
 #include <stdlib.h>
 
 static const struct route *route_of(const struct outbound *connection)
@@ -29,8 +31,6 @@ static plait_status say_hello(struct outbound *connection, struct error *error)
     connection->stream = tcp_stream_new(fd);
     if (!connection->stream)
         return fail_no_memory(error);
-    if (channel->express)
-        connection->stream->read_ahead = TCP_BATCH_BYTES;
     struct writer out = tcp_message(connection->stream);
     hello_write(&out, &handshake->hello);
     tcp_queue(connection->stream, &out);
@@ -69,8 +69,7 @@ static plait_status take_welcome(struct outbound *connection, struct reader *in,
     if (welcome_read(in, &welcome, error))
         return error->status;
     struct address local = tcp_local_address(connection->stream->fd);
-    bool relayed =
-        !address_same_ip(&local, &welcome.seen_from) || local.port != welcome.seen_from.port;
+    bool relayed = !address_equal(&local, &welcome.seen_from);
     connection->verified = !relayed && (route_of(connection)->same_host ||
                                         (connection->bound && welcome.through_own_nic));
     connection->record_id = welcome.record_id;
@@ -177,7 +176,7 @@ static void run_outbound(struct actor *actor)
 {
     struct outbound *connection = container_of(actor, struct outbound, actor);
     struct channel *channel = connection->channel;
-    pthread_mutex_lock(&connection->lock);
+    lock_eagerly(&connection->lock);
     if (channel->must_let_go) {
         uint64_t now_ns = initiator_lock(connection->initiator);
         link_let_go(&connection->initiator->link, channel);
@@ -188,7 +187,10 @@ static void run_outbound(struct actor *actor)
         connection->phase++;
     if (!channel->must_close && !connection->error.status) {
         tcp_take_events(connection->stream, &actor->events);
+        listen_on_alarm(connection->stream, actor);
         pump(connection, true);
+        if (tcp_is_waiting(connection->stream) && actor->alarm_ns == NEVER)
+            actor_alarm(actor, clock_now_ns() + HEARTBEAT_NS);
     }
     if (channel->must_close || connection->error.status)
         close_connection(connection);

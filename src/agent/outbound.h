@@ -21,6 +21,16 @@ struct outbound_plugin {
     unsigned first_answer, answer_count;
 };
 
+enum {
+    MAX_TAKEN_FRAMES = 16
+};
+
+/* The link has it as sent. */
+struct taken_frame {
+    struct frame frame;
+    struct chunk *chunk;
+};
+
 struct outbound {
     struct actor actor;
     struct initiator *initiator;
@@ -35,6 +45,9 @@ struct outbound {
     struct outbound_plugin *plugin;
     struct error error; /* once set, it closes */
 
+    struct taken_frame taken[MAX_TAKEN_FRAMES];
+    unsigned next_taken, taken_count;
+    uint64_t last_queued; /* the number of the latest request in the stream */
     struct chunk *sending;
     struct layout out_layout;
     struct payload out_payload;
@@ -59,12 +72,19 @@ void outbound_help(struct outbound *connection, bool read);
 /* Tells the link that the channel is open. */
 void outbound_opened(struct outbound *connection, uint64_t plugin_took_ns);
 
-/* outbound_frames.c. Each goes on until blocked or until others should have a turn, which is what
- * IO_DONE means for receiving and `*more` for sending. */
+/* outbound_requests.c */
+/* Goes on until blocked, or with `*more` until others should have a turn. */
 enum io_result outbound_send(struct outbound *connection, bool *more);
-enum io_result outbound_receive(struct outbound *connection);
 /* Where the chunk's bytes are, or go, in host memory. */
 plait_status chunk_lay_out(struct chunk *chunk, struct layout *layout, struct error *error);
+/* The same, and it notes the path that they take through this connection. */
+plait_status outbound_lay_out(const struct outbound *connection, struct layout *layout,
+                              struct chunk *chunk, struct error *error);
+plait_status fail_spoiled(struct error *error);
+
+/* outbound_answers.c */
+/* Goes on until blocked, or with IO_DONE until others should have a turn. */
+enum io_result outbound_receive(struct outbound *connection);
 /* For the answer in `frame`. If it has data, that goes into `in_payload` between the two. */
 enum io_result outbound_begin_answer(struct outbound *connection, const struct reader *body);
 void outbound_end_answer(struct outbound *connection);

@@ -89,7 +89,7 @@ static struct gpu *destination_of(struct outbound *connection, uint64_t number)
 {
     pthread_mutex_lock(&connection->initiator->lock);
     struct chunk *chunk = link_find_sent(connection->channel, number);
-    struct gpu *gpu = chunk && chunk->staging ? transfer_of(chunk)->gpu : NULL;
+    struct gpu *gpu = chunk && chunk->staging ? transfer_of(chunk)->handle.gpu : NULL;
     pthread_mutex_unlock(&connection->initiator->lock);
     return gpu;
 }

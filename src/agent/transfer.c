@@ -5,7 +5,6 @@
 #include "base/options.h"
 #include "base/thread.h"
 
-#include <errno.h>
 #include <sys/eventfd.h>
 
 enum {
@@ -23,6 +22,45 @@ void transfer_init(plait_transfer *transfer, const struct transfer_kind *kind)
                                  .fd = -1};
 }
 
+uint64_t transfer_adopt(plait_transfer *transfer, const struct posting *posting,
+                        const char *peer_name)
+{
+    transfer->peer_name = peer_name;
+    transfer->label = "notification to";
+    if (posting->local) {
+        transfer->label = posting->op == OP_READ ? "READ from" : "WRITE to";
+        transfer->local = posting->local;
+        transfer->remote = posting->remote;
+        transfer->gpu = posting->local->sample ? posting->local->sample->gpu : NULL;
+        ref_take(&transfer->local->references);
+        ref_take(&transfer->remote->references);
+    }
+    int64_t timeout_ms = posting->options.timeout_ms;
+    return timeout_ms ? deadline_after_ms(transfer->posted_ns, timeout_ms) : NEVER;
+}
+
+void transfer_begin(plait_transfer *transfer, uint64_t bytes)
+{
+    ref_take(&transfer->references);
+    transfer->range = nvtx_start(transfer->label, transfer->peer_name, bytes);
+}
+
+plait_status transfer_refuse(plait_transfer *transfer, struct error *error)
+{
+    nvtx_end(transfer->range);
+    ref_drop(&transfer->references);
+    return fail(error, PLAIT_ERR_STALE, "the peer was invalidated or restarted just now");
+}
+
+plait_status transfer_explain(const plait_transfer *transfer, const struct error *outcome,
+                              struct error *error)
+{
+    if (!outcome->status)
+        return PLAIT_OK;
+    return fail(error, outcome->status, "%s \"%.48s\": %s", transfer->label, transfer->peer_name,
+                outcome->text);
+}
+
 static bool is_ours(const plait_transfer *transfer)
 {
     return transfer && transfer->fork_epoch == fork_epoch();
@@ -34,6 +72,8 @@ void plait_transfer_release(plait_transfer *transfer)
         return;
     int fd = transfer->fd;
     descriptor_close(&fd);
+    plait_pieces_release(transfer->local);
+    plait_pieces_release(transfer->remote);
     transfer->kind->destroy(transfer);
 }
 
@@ -91,9 +131,9 @@ plait_status plait_transfer_fd(plait_transfer *transfer, int *fd)
         return PLAIT_ERR_FORKED;
     if (transfer->fd < 0) {
         int none = -1;
-        int made = DESCRIPTOR_OPEN(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-        if (made < 0)
-            return fail_errno(last_error(), PLAIT_ERR_SYSTEM, errno, "cannot make a descriptor");
+        int made = -1;
+        if (wakeup_open(&made, last_error()))
+            return last_error()->status;
         if (!atomic_compare_exchange_strong(&transfer->fd, &none, made))
             descriptor_close(&made);
         signal_descriptor(transfer);

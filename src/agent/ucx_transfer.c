@@ -9,7 +9,6 @@
 struct ucx_transfer {
     plait_transfer handle;
     struct ucx_peer *peer;
-    plait_pieces *local, *remote;
     struct stream_wait wait;
     struct ucx_job job;
     uint8_t notification[];
@@ -30,21 +29,9 @@ static void cancel(plait_transfer *handle)
     ucx_cancel(&of_handle(handle)->job);
 }
 
-static const char *label_of(const struct ucx_job *job)
-{
-    if (!job->local)
-        return "notification to";
-    return job->reads ? "READ from" : "WRITE to";
-}
-
 static plait_status outcome(const plait_transfer *handle, struct error *error)
 {
-    const struct ucx_transfer *transfer = of_handle(handle);
-    const struct ucx_job *job = &transfer->job;
-    if (!job->error.status)
-        return PLAIT_OK;
-    return fail(error, job->error.status, "%s \"%.48s\": %s", label_of(job), transfer->peer->name,
-                job->error.text);
+    return transfer_explain(handle, &of_handle(handle)->job.error, error);
 }
 
 static void describe(plait_transfer *handle, plait_transfer_info *info)
@@ -59,8 +46,6 @@ static void describe(plait_transfer *handle, plait_transfer_info *info)
 static void destroy(plait_transfer *handle)
 {
     struct ucx_transfer *transfer = of_handle(handle);
-    plait_pieces_release(transfer->local);
-    plait_pieces_release(transfer->remote);
     ucx_peer_release(transfer->peer);
     free(transfer);
 }
@@ -103,19 +88,13 @@ static struct ucx_transfer *make_transfer(struct ucx_peer *peer, const struct po
     transfer_init(&transfer->handle, &over_ucx);
     transfer->peer = peer;
     struct ucx_job *job = &transfer->job;
-    if (posting->local) {
-        ref_take(&posting->local->references);
-        ref_take(&posting->remote->references);
-        job->local = transfer->local = posting->local;
-        job->remote = transfer->remote = posting->remote;
-        job->bytes = posting->local->bytes;
-    }
+    job->deadline_ns = transfer_adopt(&transfer->handle, posting, peer->name);
+    job->local = posting->local;
+    job->remote = posting->remote;
+    job->bytes = plait_pieces_bytes(posting->local);
     job->endpoint = peer->endpoint;
     job->reads = posting->op == OP_READ;
     job->notification = (struct opaque){out.start, out.size};
-    job->deadline_ns = options->timeout_ms
-                           ? deadline_after_ms(transfer->handle.posted_ns, options->timeout_ms)
-                           : NEVER;
     job->held = options->after_stream;
     job->ended = job_ended;
     return transfer;
@@ -123,10 +102,9 @@ static struct ucx_transfer *make_transfer(struct ucx_peer *peer, const struct po
 
 static plait_status hold(struct ucx_transfer *transfer, void *stream, struct error *error)
 {
-    const plait_region *sample = transfer->local->sample;
     transfer->wait.abandoned = &transfer->job.stopped;
     transfer->wait.done = stream_reached;
-    if (stream_wait_record(&transfer->peer->agent->gpus, sample ? sample->gpu : NULL, stream,
+    if (stream_wait_record(&transfer->peer->agent->gpus, transfer->handle.gpu, stream,
                            &transfer->wait, error))
         return error->status;
     ref_take(&transfer->handle.references);
@@ -140,13 +118,10 @@ static plait_status launch(struct ucx_transfer *transfer, const plait_transfer_o
     if (options->after_stream && hold(transfer, options->cuda_stream, error))
         return error->status;
     plait_status status = PLAIT_OK;
-    transfer->handle.range = nvtx_start(label_of(job), transfer->peer->name, job->bytes);
-    ref_take(&transfer->handle.references);
+    transfer_begin(&transfer->handle, job->bytes);
     if (!ucx_submit(job)) {
-        status = fail(error, PLAIT_ERR_STALE, "the peer was invalidated or restarted just now");
         job->stopped = true;
-        nvtx_end(transfer->handle.range);
-        ref_drop(&transfer->handle.references);
+        status = transfer_refuse(&transfer->handle, error);
     }
     if (options->after_stream)
         stream_wait_start(&transfer->wait);

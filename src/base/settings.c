@@ -54,7 +54,7 @@ static const struct definition definitions[] = {
      "1",
      "64",
      "auto"},
-    {{"workers", "auto", "Threads that move bulk data, 1 to 64; auto is 3/4 of the CPUs, 2 to 16"},
+    {{"workers", "auto", "Threads that move bulk data, 1 to 64; auto is half of the CPUs, 2 to 16"},
      FIELD(workers),
      COUNT,
      "1",

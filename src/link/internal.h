@@ -25,9 +25,6 @@ void transfer_review(struct link *link, struct transfer *transfer);
 void transfer_stop(struct link *link, struct transfer *transfer, const struct error *error,
                    uint64_t now_ns);
 void transfer_count_unsent(struct link *link, struct transfer *transfer, int64_t change);
-/* Stops the transfer and does not wait for the peer. */
-void transfer_abandon(struct link *link, struct transfer *transfer, const struct error *error,
-                      uint64_t now_ns);
 void transfers_tick(struct link *link, bool peer_stalled, uint64_t now_ns);
 
 /* chunks.c */

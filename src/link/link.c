@@ -116,7 +116,7 @@ void link_abort(struct link *link, const struct error *error, uint64_t now_ns)
     list_for_each (channel, &link->channels, struct channel, member)
         channel_close(link, channel);
     list_for_each (transfer, &link->transfers, struct transfer, member)
-        transfer_abandon(link, transfer, error, now_ns);
+        link_abandon(link, transfer, error, now_ns);
     fences_abandon(link, now_ns);
     rails_start_over(link, now_ns);
 }

@@ -33,7 +33,6 @@ struct transfer {
 
     /* Whoever touches local memory reads this first, without the lock. */
     atomic_bool stopped;
-    struct error error; /* the outcome, once it has ended */
     uint64_t placed;
     uint32_t rails;
 
@@ -46,7 +45,14 @@ struct transfer {
     unsigned touching; /* using local memory now */
     bool notified, lost, gave_up, ended;
     struct list member, queued;
+    struct error error; /* the outcome, once it has ended */
 };
+
+/* Of a transfer that has not stopped: what has been cut into chunks and not sent. */
+static inline uint64_t transfer_lead_bytes(const struct transfer *transfer)
+{
+    return transfer->carved - (transfer->bytes - transfer->unsent);
+}
 
 struct chunk {
     struct transfer *transfer;

@@ -114,7 +114,8 @@ static const struct rail *most_telling(const struct link *link)
     for (unsigned i = 1; i < link->rail_count; i++) {
         const struct rail *rail = &link->rails[i];
         bool tells_more = best->error.status == PLAIT_ERR_UNREACHABLE &&
-                          rail->error.status != PLAIT_ERR_UNREACHABLE;
+                          (rail->error.status != PLAIT_ERR_UNREACHABLE ||
+                           (rail->error.peer_gone && !best->error.peer_gone));
         if (rail->refused && (!best->refused || tells_more))
             best = rail;
     }

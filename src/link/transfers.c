@@ -3,6 +3,8 @@
 
 enum {
     MAX_EXPRESS_BYTES = 32 * KIB,
+    /* With nothing to hold up, this much is sent sooner than workers can wake at both ends. */
+    MAX_LONE_EXPRESS_BYTES = 64 * KIB,
     /* A flood of small transfers is bulk too, and should have every rail. Tiny ones still overtake.
      */
     MAX_EXPRESS_BACKLOG = 512 * KIB,
@@ -117,14 +119,6 @@ void link_abandon(struct link *link, struct transfer *transfer, const struct err
     link_stop(link, transfer, error, now_ns);
 }
 
-void transfer_abandon(struct link *link, struct transfer *transfer, const struct error *error,
-                      uint64_t now_ns)
-{
-    transfer->gave_up = true;
-    transfer_stop(link, transfer, error, now_ns);
-    transfer_review(link, transfer);
-}
-
 static void start(struct link *link, struct transfer *transfer, uint64_t now_ns)
 {
     enum size_class size_class = transfer->size_class;
@@ -149,6 +143,8 @@ static void start(struct link *link, struct transfer *transfer, uint64_t now_ns)
 static enum size_class classify(const struct link *link, const struct transfer *transfer)
 {
     uint64_t most = link->express_bytes < MAX_EXPRESS_BACKLOG ? MAX_EXPRESS_BYTES : TINY_BYTES;
+    if (link->transfer_count == 1 && !link->config.express_never_bulk)
+        most = MAX_LONE_EXPRESS_BYTES;
     if (!transfer->bytes || transfer->bytes + transfer->message_size <= most)
         return CLASS_EXPRESS;
     return transfer->bytes <= MAX_SHORT_BYTES ? CLASS_SHORT : CLASS_LONG;

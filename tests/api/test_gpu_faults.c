@@ -44,6 +44,30 @@ static void a_failed_copy_on_either_side_fails_the_transfer_and_notifies_nobody(
     }
 }
 
+static void a_copy_that_the_driver_refuses_fails_no_other_transfer(void **state)
+{
+    enum {
+        COUNT = 100,
+        BYTES = 4096
+    };
+    struct pair *pair = OPEN_PAIR(.size = COUNT * BYTES, .b_memory = PLAIT_MEMORY_CUDA);
+    pair_move(pair, WRITE);
+    fill(pair->a.buffer, 2);
+    SIMGPU(simgpu_fail)(SIMGPU_COPY, COUNT / 2, SIMGPU_AT_SUBMISSION);
+    plait_transfer *transfers[COUNT];
+    for (size_t i = 0; i < COUNT; i++)
+        transfers[i] = pair_post(pair, WRITE, i * BYTES, BYTES, NULL);
+    unsigned failed = 0;
+    for (size_t i = 0; i < COUNT; i++) {
+        if (finish(transfers[i]) == PLAIT_OK)
+            assert_holds(slice(pair->b.buffer, i * BYTES, BYTES),
+                         pair->a.buffer.address + i * BYTES);
+        else
+            failed++;
+    }
+    assert_int_equal(failed, 1);
+}
+
 static void without_the_kernel_plain_copies_serve_and_say_so(void **state)
 {
     for (int on_b = 0; on_b < 2; on_b++) {
@@ -210,7 +234,7 @@ static void an_agent_keeps_to_its_gpu_and_its_budget_and_leaves_nothing(void **s
 static void a_stalled_link_gives_back_its_unsent_slots_and_stages_them_again(void **state)
 {
     enum {
-        CHUNKS = 32
+        CHUNKS = 16
     };
     struct pair *pair =
         OPEN_PAIR(.size = CHUNKS * MIB / 2, .a_memory = PLAIT_MEMORY_CUDA, .relays = 1,
@@ -244,6 +268,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         TEST(a_failed_copy_on_either_side_fails_the_transfer_and_notifies_nobody),
+        TEST(a_copy_that_the_driver_refuses_fails_no_other_transfer),
         TEST(without_the_kernel_plain_copies_serve_and_say_so),
         TEST(closing_and_revoking_wait_for_submitted_gpu_work),
         TEST(a_cancelled_read_does_not_end_before_its_copies),

@@ -198,6 +198,23 @@ static void a_peer_that_is_silent_on_every_rail_is_waited_for(void **state)
     assert_arrives(pair, WRITE, transfer);
 }
 
+/* A chunk takes longer on it than a dead rail is waited for. */
+static void a_rail_that_trickles_a_long_transfer_is_not_taken_for_dead(void **state)
+{
+    FOR_EACH_OPERATION(op)
+    {
+        struct pair *pair = OPEN_PAIR(.size = 16 * MIB, .relays = 2,
+                                      .settings = SETTINGS("channels=2", "window=512KiB"));
+        assert_eventually(pair_move(pair, op) && rail_of(pair->peer, 0).bytes &&
+                          rail_of(pair->peer, 1).bytes);
+        uint64_t before = rail_of(pair->peer, 1).bytes;
+        RELAY_SET(pair->relays[1], .bytes_per_s = 600 * KIB);
+        assert_eventually(pair_move(pair, op) && rail_of(pair->peer, 1).bytes > before);
+        assert_int_equal(rail_of(pair->peer, 1).failures, 0);
+        drop_newer_than(NULL);
+    }
+}
+
 static void a_refresh_gets_past_a_rail_that_is_cut(void **state)
 {
     struct pair *pair = OPEN_PAIR(.relays = 2, .settings = SETTINGS("connect_timeout=60min"));
@@ -238,6 +255,7 @@ int main(int argc, char **argv)
         TEST(a_reset_between_transfers_goes_unnoticed),
         TEST(a_cut_rail_is_fenced_off_and_taken_back_when_it_returns),
         TEST(a_peer_that_is_silent_on_every_rail_is_waited_for),
+        TEST(a_rail_that_trickles_a_long_transfer_is_not_taken_for_dead),
         TEST(a_refresh_gets_past_a_rail_that_is_cut),
         TEST(a_flood_of_small_transfers_uses_every_rail),
     };

@@ -267,7 +267,7 @@ static void offer_traffic(void *unused)
         /* A rail that is down is only being probed, for which little traffic is enough. */
         bool down = world.rails[rail].state == PLAIT_RAIL_DOWN;
         if (list_empty(&world.link.transfers))
-            job_post(job_new(random_below(OP_COUNT), down ? 64 * KIB : plan.rail_count * 3 * MIB));
+            job_post(job_new(random_below(OP_COUNT), down ? 96 * KIB : plan.rail_count * 3 * MIB));
     } else if (!world.live_jobs) {
         schedule(world.now_ns + 60 * SECOND, INITIATOR, close_sleeping_link, unused);
         return;

@@ -3,14 +3,26 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-/* A shorter rest of a payload is read with what follows it, which saves a call. */
 enum {
-    MIN_DIRECT_READ = 4 * KIB
+    /* A shorter rest of a payload is read with what follows it, which saves a call. */
+    MIN_DIRECT_READ = 4 * KIB,
+    /* A shorter one comes in about one packet. */
+    MIN_AWAITED_BYTES = 64 * KIB,
 };
 
 static size_t buffered(const struct tcp_stream *stream)
 {
     return stream->in_end - stream->in_start;
+}
+
+static size_t read_ahead(const struct tcp_stream *stream)
+{
+    return stream->reads_far ? TCP_BATCH_BYTES : MIN_DIRECT_READ;
+}
+
+struct reader tcp_buffered(const struct tcp_stream *stream)
+{
+    return reader_of(stream->in + stream->in_start, buffered(stream));
 }
 
 bool tcp_has_input(const struct tcp_stream *stream)
@@ -49,16 +61,37 @@ static enum io_result fill(struct tcp_stream *stream, size_t wanted)
     }
     size_t received = 0;
     struct iovec room = {stream->in + stream->in_end,
-                         min_u64(wanted + stream->read_ahead, sizeof stream->in - stream->in_end)};
+                         min_u64(wanted + read_ahead(stream), sizeof stream->in - stream->in_end)};
     enum io_result result = receive(stream, &room, 1, room.iov_len, &received);
     stream->in_end += received;
     return result;
 }
 
+/* Waking for each packet of a long payload would cost nearly as much as copying it. */
+static void set_low_water(struct tcp_stream *stream, uint32_t bytes)
+{
+    if (stream->low_water == bytes)
+        return;
+    /* What came short of a higher mark brought no event. */
+    stream->readable |= !bytes;
+    stream->low_water = bytes;
+    int value = (int)bytes;
+    setsockopt(stream->fd, SOL_SOCKET, SO_RCVLOWAT, &value, sizeof value);
+}
+
+static enum io_result fill_eagerly(struct tcp_stream *stream, size_t wanted)
+{
+    enum io_result result = fill(stream, wanted);
+    if (result != IO_BLOCKED || !stream->low_water)
+        return result;
+    set_low_water(stream, 0);
+    return IO_DONE;
+}
+
 enum io_result tcp_peek(struct tcp_stream *stream, size_t size, struct reader *message)
 {
     while (buffered(stream) < size) {
-        enum io_result result = fill(stream, size - buffered(stream));
+        enum io_result result = fill_eagerly(stream, size - buffered(stream));
         if (result != IO_DONE)
             return result;
     }
@@ -98,8 +131,8 @@ static enum io_result read_directly(struct tcp_stream *stream, struct payload *p
     size_t count =
         layout_vectors(payload->layout, payload->position, vectors, TCP_MAX_VECTORS, &room);
     if (room == payload->left) {
-        vectors[count++] = (struct iovec){stream->in, stream->read_ahead};
-        room += stream->read_ahead;
+        vectors[count++] = (struct iovec){stream->in, read_ahead(stream)};
+        room += read_ahead(stream);
     }
     enum io_result result = receive(stream, vectors, count, room, &received);
     layout_leave(payload->layout);
@@ -116,14 +149,19 @@ static enum io_result read_directly(struct tcp_stream *stream, struct payload *p
 enum io_result tcp_read_payload(struct tcp_stream *stream, struct payload *payload)
 {
     enum io_result result = IO_DONE;
+    stream->reads_far = !payload->layout || tcp_path(payload->layout) == PLAIT_PATH_PACKED;
     while (payload->left && result == IO_DONE) {
         if (buffered(stream))
             unpack(stream, payload);
-        else if (payload->layout && !payload->spoiled && payload->left >= MIN_DIRECT_READ &&
-                 tcp_path(payload->layout) == PLAIT_PATH_DIRECT)
+        else if (!stream->reads_far && !payload->spoiled && payload->left >= MIN_DIRECT_READ)
             result = read_directly(stream, payload);
         else
             result = fill(stream, payload->left);
+        if (result == IO_BLOCKED) {
+            bool waits = payload->can_wait && payload->left >= MIN_AWAITED_BYTES;
+            set_low_water(stream, waits ? payload->left + 1 : 0);
+            result = stream->readable ? IO_DONE : IO_BLOCKED;
+        }
     }
     struct reader trailer;
     if (result != IO_DONE || (result = tcp_read(stream, 1, &trailer)) != IO_DONE)

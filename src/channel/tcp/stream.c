@@ -6,10 +6,8 @@
 #include <sys/epoll.h>
 
 enum {
-    /* Below these, a second copy costs less than a vector for each piece or a call for each frame.
-     */
-    MIN_DIRECT_PIECE = 1 * KIB,
-    MAX_PACKED_PAYLOAD = 8 * KIB,
+    /* Below this, a second copy costs less than a vector for each piece. */
+    MIN_DIRECT_PIECE = 1 * KIB
 };
 
 struct tcp_stream *tcp_stream_new(int fd)
@@ -23,7 +21,6 @@ struct tcp_stream *tcp_stream_new(int fd)
     memset(stream, 0, offsetof(struct tcp_stream, in));
     stream->fd = fd;
     stream->readable = stream->writable = true;
-    stream->read_ahead = 4 * KIB;
     return stream;
 }
 
@@ -46,7 +43,7 @@ void tcp_take_events(struct tcp_stream *stream, uint32_t *events)
 
 uint8_t tcp_path(const struct layout *layout)
 {
-    bool packed = layout->bytes <= MAX_PACKED_PAYLOAD ||
+    bool packed = layout->bytes <= TCP_MAX_PACKED_PAYLOAD ||
                   layout->bytes < (uint64_t)layout->piece_count * MIN_DIRECT_PIECE;
     return packed ? PLAIT_PATH_PACKED : PLAIT_PATH_DIRECT;
 }

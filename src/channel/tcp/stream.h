@@ -24,7 +24,8 @@ struct payload {
     const struct layout *layout; /* NULL: spoiled from the start */
     const atomic_bool *stopped;  /* optional */
     uint32_t left;
-    bool lend; /* sending: one pinned span, which must not change until it is acknowledged */
+    bool can_wait; /* receiving: it may lie unread until it is all there; see tcp_is_waiting() */
+    bool lend;     /* sending: one pinned span, which must not change until it is acknowledged */
 
     struct layout_position position;
     bool spoiled;
@@ -32,7 +33,9 @@ struct payload {
 };
 
 enum {
-    TCP_BATCH_BYTES = 64 * KIB
+    TCP_BATCH_BYTES = 64 * KIB,
+    /* Up to this, a second copy costs less than a call for each frame. */
+    TCP_MAX_PACKED_PAYLOAD = 8 * KIB,
 };
 
 struct tcp_stream {
@@ -47,8 +50,9 @@ struct tcp_stream {
     size_t piped;
     bool cannot_lend;
 
-    size_t read_ahead; /* how far past what is needed a read may go */
+    bool reads_far; /* the latest payload was packed, so the next may as well be read with others */
     size_t in_start, in_end;
+    uint32_t low_water; /* bytes that must arrive for an event, or 0 */
 
     uint8_t in[TCP_MAX_MESSAGE + 8 * KIB];
     uint8_t out[TCP_BATCH_BYTES + TCP_MAX_MESSAGE + 1];
@@ -78,9 +82,18 @@ bool tcp_can_lend(struct tcp_stream *stream);
 /* The next `size` bytes, at most TCP_MAX_MESSAGE. They stay valid until the next read. */
 enum io_result tcp_peek(struct tcp_stream *stream, size_t size, struct reader *message);
 enum io_result tcp_read(struct tcp_stream *stream, size_t size, struct reader *message);
+/* What has been read and not taken. */
+struct reader tcp_buffered(const struct tcp_stream *stream);
 /* Whether part of a message has arrived. */
 bool tcp_has_input(const struct tcp_stream *stream);
 enum io_result tcp_read_payload(struct tcp_stream *stream, struct payload *payload);
+
+/* Whether bytes may be arriving without an event. Whoever must know that the peer is alive sets
+ * `readable` now and then, and reads. */
+static inline bool tcp_is_waiting(const struct tcp_stream *stream)
+{
+    return stream->low_water != 0;
+}
 
 /* PLAIT_PATH_DIRECT or PLAIT_PATH_PACKED. */
 uint8_t tcp_path(const struct layout *layout);
