@@ -13,6 +13,7 @@ from load_cases import (
     measure_cpu,
     measure_eight_senders,
     measure_many_in_flight,
+    report_latency,
     small_host_transfer,
 )
 
@@ -73,10 +74,11 @@ def loopback(options: Namespace) -> None:
 
 
 def one_at_a_time(options: Namespace) -> None:
-    for case in Network(options.build).bench("--mem cuda --seconds 0.5")["cases"]:
-        name = f"Loopback, one WRITE of {case['size']:,} bytes at a time"
-        latencies = f"p50 {case['p50_us']:,.0f} µs, p99 {case['p99_us']:,.0f} µs"
-        report(name, f"{case['gbytes_per_s']:.3g} GB/s", latencies)
+    sweep = "--mem cuda --seconds 0.5"
+    rounds = [Network(options.build).bench(sweep)["cases"] for _ in range(ROUNDS)]
+    for results in zip(*rounds, strict=True):
+        name = f"Loopback, one WRITE of {results[0]['size']:,} bytes at a time"
+        report_latency(name, list(results))
 
 
 def many_in_flight(options: Namespace) -> None:
@@ -84,8 +86,9 @@ def many_in_flight(options: Namespace) -> None:
 
 
 def cpu(options: Namespace) -> None:
-    with on_four_rails(options.build, "cuda") as bed:
-        measure_cpu(bed)
+    for testbed in (on_four_rails, on_loopback):
+        with testbed(options.build, "cuda") as bed:
+            measure_cpu(bed)
 
 
 def eight_senders(options: Namespace) -> None:

@@ -112,6 +112,13 @@ def middle(results: list[Result], key: str) -> float:
     return float(median(result[key] for result in results))
 
 
+def spread(results: list[Result], key: str, unit: str) -> str:
+    """The median, then the least and the most."""
+    values = [result[key] for result in results]
+    texts = [f"{each:,.0f}" if each >= 100 else f"{each:.3g}" for each in sorted(values)]
+    return f"{texts[len(texts) // 2]} {unit} ({texts[0]} to {texts[-1]})"
+
+
 def report(case: str, measured: str, beside: str = "") -> None:
     """One row of a Markdown table."""
     print(f"| {case} | {measured} | {beside} |", flush=True)

@@ -5,22 +5,26 @@ from __future__ import annotations
 from argparse import Namespace
 
 from compare_testbed import Testbed, on_four_rails, on_loopback
-from harness import OPS, Network, Result, middle, report
+from harness import OPS, Network, Result, middle, report, spread
 
 ROUNDS = 3
 # The size, and how many are in flight.
 CROWDS = (("4KiB", 256), ("64KiB", 256), ("1MiB", 64))
 
 
+def report_latency(case: str, results: list[Result]) -> None:
+    beside = f"p99 {middle(results, 'p99_us'):,.0f} µs, {middle(results, 'gbytes_per_s'):.3g} GB/s"
+    report(case, f"p50 {spread(results, 'p50_us', 'µs')}", beside)
+
+
 def measure_many_in_flight(options: Namespace, memory: str) -> None:
     for size, count in CROWDS:
         for op in OPS:
             flags = f"--mem {memory} --op {op} --size {size} --in-flight {count} --seconds 0.5"
-            result = Network(options.build).bench(flags)
-            each_s = result["transfers"] / result["seconds"]
-            beside = f"{each_s:,.0f} a second, {result['cpu_s_per_gb']:.2f} CPU s/GB"
+            results = [Network(options.build).bench(flags) for _ in range(ROUNDS)]
+            beside = f"{middle(results, 'cpu_s_per_gb'):.2f} CPU s/GB"
             case = f"Loopback, {count} {op.upper()}s of {size} in flight"
-            report(case, f"{result['gbytes_per_s']:.3g} GB/s", beside)
+            report(case, spread(results, "gbytes_per_s", "GB/s"), beside)
 
 
 def measure_cpu(bed: Testbed) -> None:
@@ -56,9 +60,10 @@ def measure_eight_senders(bed: Testbed) -> None:
 
 def small_host_transfer(options: Namespace) -> None:
     for op in OPS:
-        result = Network(options.build).bench(f"--op {op} --size 4KiB --seconds 0.5")
+        flags = f"--op {op} --size 4KiB --seconds 0.5"
+        results = [Network(options.build).bench(flags) for _ in range(ROUNDS)]
         case = f"Loopback, one {op.upper()} of 4 KiB at a time, host to host"
-        report(case, f"p50 {result['p50_us']:.1f} µs", f"p99 {result['p99_us']:.1f} µs")
+        report_latency(case, results)
 
 
 def many_in_flight(options: Namespace) -> None:
