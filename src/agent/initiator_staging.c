@@ -139,14 +139,13 @@ static bool stage_while_slots_last(struct initiator *initiator, enum operation o
                                    unsigned *budget, uint64_t now_ns)
 {
     struct staging_account *account = &initiator->accounts[op][express];
+    uint64_t most_lead_bytes =
+        op == OP_WRITE && !initiator->gathers ? MAX_PLAIN_LEAD_BYTES : UINT64_MAX;
     bool any = false;
     for (struct transfer *next;
-         *budget && (next = link_next_to_stage(&initiator->link, op, express));
+         *budget && (next = link_next_to_stage(&initiator->link, op, express, most_lead_bytes));
          --*budget, any = true) {
         struct link_transfer *transfer = container_of(next, struct link_transfer, core);
-        if (op == OP_WRITE && !initiator->gathers &&
-            transfer_lead_bytes(next) >= MAX_PLAIN_LEAD_BYTES)
-            break;
         struct staging *pool =
             gpu_staging(transfer->handle.gpu, op == OP_WRITE ? FROM_GPU : TO_GPU);
         struct slot slot;

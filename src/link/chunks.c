@@ -143,13 +143,24 @@ void chunk_abandon(struct link *link, struct chunk *chunk, uint64_t now_ns)
     chunk_finish(link, chunk, &error, now_ns);
 }
 
-struct transfer *link_next_to_stage(struct link *link, enum operation op, bool express)
+/* Of a transfer that has not stopped: what has been cut into chunks and not sent. */
+static uint64_t lead_bytes(const struct transfer *transfer)
 {
-    struct list *queue = &link->unstaged[express ? CLASS_EXPRESS : CLASS_SHORT][op];
-    struct list *long_queue = &link->unstaged[CLASS_LONG][op];
-    if (!express && (list_empty(queue) || (link->long_stages_next[op] && !list_empty(long_queue))))
-        queue = long_queue;
-    return link->stalled ? NULL : list_first(queue, struct transfer, queued);
+    return transfer->carved - (transfer->bytes - transfer->unsent);
+}
+
+struct transfer *link_next_to_stage(struct link *link, enum operation op, bool express,
+                                    uint64_t most_lead_bytes)
+{
+    if (link->stalled)
+        return NULL;
+    struct transfer *next = list_first(&link->unstaged[express ? CLASS_EXPRESS : CLASS_SHORT][op],
+                                       struct transfer, queued);
+    if (express || (next && !link->long_stages_next[op]))
+        return next;
+    struct transfer *oldest_long =
+        list_first(&link->unstaged[CLASS_LONG][op], struct transfer, queued);
+    return oldest_long && lead_bytes(oldest_long) < most_lead_bytes ? oldest_long : next;
 }
 
 void chunks_unstage(struct link *link)

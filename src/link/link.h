@@ -48,12 +48,6 @@ struct transfer {
     struct error error; /* the outcome, once it has ended */
 };
 
-/* Of a transfer that has not stopped: what has been cut into chunks and not sent. */
-static inline uint64_t transfer_lead_bytes(const struct transfer *transfer)
-{
-    return transfer->carved - (transfer->bytes - transfer->unsent);
-}
-
 struct chunk {
     struct transfer *transfer;
     uint64_t position;
@@ -215,8 +209,10 @@ void link_abandon(struct link *link, struct transfer *transfer, const struct err
 
 /* ---- Staging ---- */
 
-/* The transfer that should get the next slot, or NULL. */
-struct transfer *link_next_to_stage(struct link *link, enum operation op, bool express);
+/* The transfer that should get the next slot, or NULL. A long one is passed over while it has
+ * `most_lead_bytes` staged and not sent. */
+struct transfer *link_next_to_stage(struct link *link, enum operation op, bool express,
+                                    uint64_t most_lead_bytes);
 /* Gives that transfer's next chunk a slot. For a WRITE the driver fills it and reports
  * link_staged(). NULL without memory, which stops the transfer. */
 struct chunk *link_stage(struct link *link, struct transfer *transfer, void *staging,

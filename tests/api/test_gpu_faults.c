@@ -264,6 +264,33 @@ static void a_transfer_whose_copies_have_not_started_is_cancelled_at_once(void *
     assert_ok(finish(running));
 }
 
+static void a_short_write_is_staged_while_a_long_one_waits_for_the_kernel(void **state)
+{
+    enum {
+        SHORT_CHUNKS = 4
+    };
+    struct pair *pair = OPEN_PAIR(.size = 34 * MIB, .a_memory = PLAIT_MEMORY_CUDA);
+    pair->a.buffer.size = 32 * MIB;
+    void *held = hold_gpu();
+    plait_transfer *scattered = post_scattered(pair, WRITE, NULL);
+    assert_eventually(COUNTERS.queued_work > 0);
+    /* Once the GPU's thread has dropped this, it has started all that it can of the long one. */
+    plait_transfer *marker =
+        post(WRITE, pair->peer, run_of((plait_run){pair->a.region, 0, 1, 2, 99}),
+             range_of(pair->remote, 0, 99), NULL);
+    plait_transfer_cancel(marker);
+    assert_error(finish(marker), PLAIT_ERR_CANCELLED, NULL);
+
+    uint64_t before = COUNTERS.async_copies;
+    plait_transfer *contiguous =
+        post(WRITE, pair->peer, range_of(pair->a.region, 0, SHORT_CHUNKS * MIB / 2),
+             range_of(pair->remote, 32 * MIB, SHORT_CHUNKS * MIB / 2), NULL);
+    assert_eventually(COUNTERS.async_copies - before >= SHORT_CHUNKS);
+    drop(held);
+    assert_ok(finish(contiguous));
+    assert_ok(finish(scattered));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -278,6 +305,7 @@ int main(int argc, char **argv)
         TEST(an_agent_keeps_to_its_gpu_and_its_budget_and_leaves_nothing),
         TEST(a_stalled_link_gives_back_its_unsent_slots_and_stages_them_again),
         TEST(a_transfer_whose_copies_have_not_started_is_cancelled_at_once),
+        TEST(a_short_write_is_staged_while_a_long_one_waits_for_the_kernel),
     };
     return RUN_TESTS(tests, argv);
 }

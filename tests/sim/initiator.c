@@ -47,7 +47,8 @@ static bool stage_while_slots_last(enum operation op, bool express)
     unsigned *held = &host->slots_held[op][express];
     bool any = false;
     for (struct transfer *next;
-         *held < host->slots && (next = link_next_to_stage(&world.link, op, express)); any = true) {
+         *held < host->slots && (next = link_next_to_stage(&world.link, op, express, UINT64_MAX));
+         any = true) {
         struct chunk *chunk = link_stage(&world.link, next, held, world.now_ns);
         *held += chunk != NULL;
         if (chunk && op == OP_WRITE)
