@@ -8,6 +8,8 @@
 
 enum {
     THREADS = 3,
+    STEPS = 4,
+    ROUNDS_IN_STEP = 4,
     MOST_MEMBERS = 40,
     /* Each member goes from a cell of B's host memory to A's GPU, and back to the next cell. */
     CELL_BYTES = 136 * 1024,
@@ -93,6 +95,7 @@ static void post_crowds(void *context, size_t number)
             EXPECT(!member->ok || memcmp(host + member->offset, host + member->offset + CELL_BYTES,
                                          member->bytes) == 0);
     }
+    run->rounds += STEPS * ROUNDS_IN_STEP; /* so that nobody waits for a thread that has left */
 }
 
 static void what_succeeds_is_right_and_everything_ends(void **state)
@@ -104,8 +107,8 @@ static void what_succeeds_is_right_and_everything_ends(void **state)
             OPEN_PAIR(.size = (size_t)THREADS * THREAD_BYTES, .a_memory = PLAIT_MEMORY_CUDA,
                       .relays = i % 2 ? 2 : 0, .settings = SETTINGS("staging=16MiB"));
         void *crew = start_crew(THREADS, post_crowds, run);
-        for (unsigned step = 1; step <= 4; step++) {
-            assert_eventually(run->rounds >= 4 * step);
+        for (unsigned step = 1; step <= STEPS; step++) {
+            assert_eventually(run->rounds >= ROUNDS_IN_STEP * step);
             if (pair->relays[0])
                 relay_reset(pair->relays[step % 2]);
         }
