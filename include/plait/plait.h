@@ -496,7 +496,7 @@ typedef struct plait_counters {
     uint64_t resent_bytes;
     uint64_t p50_ns, p99_ns;
     /* For the whole alone. */
-    uint64_t transfers, failed_transfers; /* that have ended; zero when served */
+    uint64_t transfers, failed_transfers; /* that succeeded, and not; zero when served */
     uint64_t staging_waits;               /* times that a chunk waited for a staging slot */
 } plait_counters;
 
