@@ -35,6 +35,7 @@ enum side session_local_side(const struct session *session);
 struct room session_room(const struct session *session, enum side side);
 /* Replaces both pools with fresh ones, reset for round 0. */
 bool session_prepare(struct session *session, const struct layout *layout);
+void session_drop_pools(struct session *session);
 bool session_reset(struct session *session, enum side side, struct window window);
 /* Lets a remote destination check the window, by copying those of our origins to it. */
 bool session_share_origins(struct session *session, struct window window);
@@ -48,6 +49,8 @@ bool session_finish(struct session *session, plait_transfer *transfer);
 bool session_ask(struct session *session, struct message request);
 /* Waits for the server's next answer, which must be of the kind `answer->kind`. */
 bool session_await(struct session *session, struct message *answer);
+/* The same, for an answer with bytes after it. The caller frees `received`. */
+bool session_await_with_tail(struct session *session, uint64_t kind, struct received *received);
 /* For when no answer is due: false if the server is gone or has complained. */
 bool session_check_alive(struct session *session);
 /* Fails with the cause of a transfer's bad status. */
