@@ -234,9 +234,7 @@ static void take_answer(struct outbound *out, const struct packet *packet)
     out->receiving = NULL;
     out->bytes_in_flight -= chunk->bytes;
     out->receipts_due += (frame->flags & FRAME_LENT) != 0;
-    struct error outcome;
-    outcome.status = spoiled ? PLAIT_ERR_STALE : frame->status;
-    outcome.text[0] = '\0';
+    struct error outcome = {.status = spoiled ? PLAIT_ERR_STALE : frame->status};
     if (frame->flags & FRAME_LENT && world.now_ns - chunk->sent_ns > LEASE_NS) {
         link_answer_expired(&world.link, out->channel, chunk, world.now_ns);
         return;
