@@ -179,7 +179,7 @@ def mooncake(bed: Testbed) -> Tunings:
         return partial(write_from_python, bed, "mooncake", env, pieces=lanes)
 
     shapes = ((1, 1024), (4, 1024), (4, 4096), (16, 256))
-    return {f"{lanes} lanes, {kib} KiB slices": tuning(lanes, kib) for lanes, kib in shapes}
+    return {f"lanes: {lanes}, slices: {kib} KiB": tuning(lanes, kib) for lanes, kib in shapes}
 
 
 def nccl_socket(bed: Testbed) -> Tunings:
