@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
-import subprocess
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -20,7 +18,7 @@ from statistics import median
 from compare_peers import CAVEATS, CONTENDERS, FAILURES, PLAIT, Tunings, UnavailableError, cause_of
 from compare_plot import plot
 from compare_testbed import Testbed, on_four_rails, on_loopback
-from harness import report
+from harness import gpu_name, report
 
 
 @dataclass
@@ -55,15 +53,6 @@ class Standing:
 Standings = dict[str, Standing]
 # Of all the cases so far, since they share one table and one plot.
 finished: dict[str, Standings] = {}
-
-
-def gpu_name() -> str:
-    """Empty without one. This process must not start CUDA, since it forks NCCL's ranks."""
-    if not shutil.which("nvidia-smi"):
-        return ""
-    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, timeout=60)
-    return "" if answer.returncode else answer.stdout.partition("\n")[0]
 
 
 def short_name(name: str) -> str:

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import wraps
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,6 +22,7 @@ OPS = ("write", "read")
 
 Result = dict[str, Any]
 Command = Sequence[str | Path]
+Case = Callable[[Namespace], None]
 
 
 def output_of(command: Command, env: Mapping[str, str] | None = None) -> str:
@@ -29,6 +34,15 @@ def output_of(command: Command, env: Mapping[str, str] | None = None) -> str:
         check=True,
         timeout=STEP_LIMIT_S,
     ).stdout
+
+
+def gpu_name() -> str:
+    """Empty without one. This process must not start CUDA, since it forks NCCL's ranks."""
+    if not shutil.which("nvidia-smi"):
+        return ""
+    query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True, timeout=60)
+    return "" if answer.returncode else answer.stdout.partition("\n")[0]
 
 
 @contextmanager
@@ -76,6 +90,14 @@ class Network:
     def control(self, verb: str, *arguments: str) -> None:
         output_of([ROOT / "tools/rails", verb, self.name, *arguments])
 
+    def bring_up(self, *rates: str) -> None:
+        """NCCL and UCX pass over a new NIC until the kernel notices its carrier, in a second."""
+        self.control("up", *rates)
+        for host in "ab":
+            listing = self.on(host, "ip", "-brief", "link", "show", "type", "veth")
+            while any(" UP " not in nic for nic in output_of(listing).splitlines()):
+                time.sleep(0.1)
+
     def bench(self, flags: str, env: Mapping[str, str] | None = None) -> Result:
         command = self.on("a", self.build / "bin/plait", "bench", *self.server, "--json")
         result: Result = json.loads(output_of([*command, *flags.split()], env))
@@ -98,7 +120,7 @@ class Network:
 def rails(build: Path, *rates: str, env: Mapping[str, str] | None = None) -> Iterator[Network]:
     """Two hosts joined by one rail for each rate, with `plait serve` on the far one."""
     network = Network(build, f"plait-bench-{os.getpid()}", ["10.77.1.2"])
-    network.control("up", *rates)
+    network.bring_up(*rates)
     try:
         serve = network.on("b", build / "bin/plait", "serve", "--open", "--quiet")
         with running(serve, env or {}) as server:
@@ -122,6 +144,19 @@ def spread(results: list[Result], key: str, unit: str) -> str:
 def report(case: str, measured: str, beside: str = "") -> None:
     """One row of a Markdown table."""
     print(f"| {case} | {measured} | {beside} |", flush=True)
+
+
+def needs_gpu(case: Case) -> Case:
+    """Lets the rest of its suite run on a machine without one."""
+
+    @wraps(case)
+    def run_or_say_why(options: Namespace) -> None:
+        if gpu_name():
+            case(options)
+        else:
+            report(case.__name__, "not run", "it needs a GPU")
+
+    return run_or_say_why
 
 
 def report_rate(case: str, rate: float, baseline: float, baseline_name: str) -> None:

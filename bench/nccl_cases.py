@@ -14,7 +14,16 @@ from contextlib import ExitStack, contextmanager
 from statistics import median
 from tempfile import TemporaryDirectory
 
-from harness import Network, Result, first_line, last_words, output_of, report, report_rate, running
+from harness import (
+    Network,
+    Result,
+    first_line,
+    last_words,
+    needs_gpu,
+    report,
+    report_rate,
+    running,
+)
 from python_cases import TUNED_NCCL
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -40,6 +49,7 @@ def size_name(size: int) -> str:
     return f"{size // GIB} GiB" if size >= GIB else f"{size // MIB} MiB"
 
 
+@needs_gpu
 def loopback(options: Namespace) -> None:
     from nccl_ranks import SOCKET, plait
     from nccl_work import measure
@@ -65,24 +75,17 @@ def loopback(options: Namespace) -> None:
         report(f"NCCL {case[0]}, {size_name(case[1])}, best settings", f"{rate:.3g} GB/s", beside)
 
 
-def list_nics(network: Network) -> list[str]:
-    listings = (output_of(network.on(host, "ip", "-brief", "link")) for host in "ab")
-    return [line for text in listings for line in text.splitlines() if line.startswith("eth")]
-
-
 @contextmanager
 def unequal_hosts(options: Namespace) -> Iterator[Network]:
     network = Network(options.build, f"plait-bench-{os.getpid()}")
-    network.control("up", *(f"{rate * 1000:.0f}mbit" for rate in RATES_GBIT))
+    network.bring_up(*(f"{rate * 1000:.0f}mbit" for rate in RATES_GBIT))
     try:
-        # NCCL passes over a new NIC until the kernel has noticed its carrier, within a second.
-        while any(" UP " not in nic for nic in list_nics(network)):
-            time.sleep(0.1)
         yield network
     finally:
         network.control("down")
 
 
+@needs_gpu
 def unequal_rails(options: Namespace) -> None:
     from nccl_ranks import SOCKET, plait
     from nccl_work import measure
@@ -98,6 +101,7 @@ def unequal_rails(options: Namespace) -> None:
         report_rate(name, GIB / ours[case] / 1e9, sum(RATES_GBIT) / 8, beside)
 
 
+@needs_gpu
 def cut_rail(options: Namespace) -> None:
     from nccl_ranks import plait
     from nccl_work import all_reduce_through

@@ -6,7 +6,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from harness import OPS, Network, output_of, rails, report, report_rate
+from harness import OPS, Network, needs_gpu, output_of, rails, report, report_rate
 
 
 def plugin_env(build: Path, nics: str) -> dict[str, str]:
@@ -56,8 +56,8 @@ def overhead(options: Namespace) -> None:
     beside_a_bare_loop(Network(options.build), "loopback", plugin_env(options.build, "lo"))
 
 
+@needs_gpu
 def unpack(options: Namespace) -> None:
-    """Needs a GPU."""
     program = options.build / "tests/bin/ncclnet_unpack_rate"
     for name, misalignment in (("aligned", "0"), ("at odd addresses", "1")):
         kernel, copies = (

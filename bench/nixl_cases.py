@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from harness import Network, Result, first_line, output_of, rails, report, running
+from harness import Network, Result, first_line, needs_gpu, output_of, rails, report, running
 
 AGENT = Path(__file__).resolve().parent / "nixl_agent.py"
 RAILS = ["1gbit"] * 4
@@ -197,6 +197,7 @@ def rail_cut(options: Namespace) -> None:
     report(case, f"PLAIT {outcomes[0]}", f"UCX {outcomes[1]}")
 
 
+@needs_gpu
 def median_request_gpu(options: Namespace) -> None:
     """The trace's median of 6,909 tokens, for Llama-3-8B in blocks of 16."""
     case = "READ of 27,648 pieces of 32 KiB, GPU to GPU, loopback"

@@ -11,7 +11,17 @@ from argparse import Namespace
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 
-from harness import STEP_LIMIT_S, Network, Result, first_line, middle, output_of, report, running
+from harness import (
+    STEP_LIMIT_S,
+    Network,
+    Result,
+    first_line,
+    middle,
+    needs_gpu,
+    output_of,
+    report,
+    running,
+)
 
 HERE = Path(__file__).resolve().parent
 ROUNDS = 3
@@ -69,6 +79,7 @@ def median_request_host(options: Namespace) -> None:
     median_request(options, "host")
 
 
+@needs_gpu
 def median_request_gpu(options: Namespace) -> None:
     median_request(options, "cuda")
 
@@ -86,6 +97,7 @@ def send_weights(options: Namespace, transport: str, rounds: int, env: dict[str,
     return result
 
 
+@needs_gpu
 def weight_sync(options: Namespace) -> None:
     result = send_weights(options, "plait", ROUNDS, {})
     rate, case = result["gbytes_per_s"], "Llama-3-8B's 291 tensors, GPU to GPU"
