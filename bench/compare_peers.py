@@ -60,7 +60,7 @@ def bare_pipeline(bed: Testbed) -> Tunings:
     def rate(sockets: int, chunk: str) -> float:
         return float(bed.bare_pipeline(sockets, chunk)["gbytes_per_s"])
 
-    shapes = ((4, "512KiB"), (8, "256KiB"), (8, "512KiB"), (12, "512KiB"))
+    shapes = ((8, "256KiB"), *((count, "512KiB") for count in (4, 8, 12, 16, 20)))
     return {
         f"{count} sockets, {chunk} chunks": partial(rate, count, chunk) for count, chunk in shapes
     }

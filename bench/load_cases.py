@@ -8,6 +8,7 @@ from compare_testbed import Testbed, on_four_rails, on_loopback
 from harness import OPS, Network, Result, middle, report, spread
 
 ROUNDS = 3
+BARE_SOCKETS = (8, 16)
 # The size, and how many are in flight.
 CROWDS = (("4KiB", 256), ("64KiB", 256), ("1MiB", 64))
 
@@ -28,10 +29,12 @@ def measure_many_in_flight(options: Namespace, memory: str) -> None:
 
 
 def measure_cpu(bed: Testbed) -> None:
-    ours, bare = [], []
+    ours = []
+    bare: dict[int, list[Result]] = {sockets: [] for sockets in BARE_SOCKETS}
     for _ in range(ROUNDS):
         ours.append(bed.bench("--requests 5"))
-        bare.append(bed.bare_pipeline(8, "512KiB"))
+        for sockets, results in bare.items():
+            results.append(bed.bare_pipeline(sockets, "512KiB"))
     for result in ours:
         result["sender_cpu_s_per_gb"] = result["local_cpu_s"] / result["bytes"] * 1e9
         result["receiver_cpu_s_per_gb"] = result["remote_cpu_s"] / result["bytes"] * 1e9
@@ -41,9 +44,10 @@ def measure_cpu(bed: Testbed) -> None:
         both, sender, receiver, rate = (middle(results, key) for key in keys)
         return f"{both:.3f} s (sender {sender:.3f}, receiver {receiver:.3f}) at {rate:.3g} GB/s"
 
-    share = middle(ours, "cpu_s_per_gb") / middle(bare, "cpu_s_per_gb")
-    beside = f"{share:.0%} of the bare pipeline's {describe(bare)}"
-    report(f"{bed.title}, CPU time for a GB", describe(ours), beside)
+    for sockets, results in bare.items():
+        share = middle(ours, "cpu_s_per_gb") / middle(results, "cpu_s_per_gb")
+        beside = f"{share:.0%} of the bare pipeline's on {sockets} sockets: {describe(results)}"
+        report(f"{bed.title}, CPU time for a GB", describe(ours), beside)
 
 
 def measure_eight_senders(bed: Testbed) -> None:
