@@ -11,10 +11,8 @@ enum {
     MAX_OPEN_REQUESTS = 3 * FRAME_WINDOW + 1
 };
 
-#define QUICK_JOB_BYTES (256 * KIB)
+#define QUICK_JOB_BYTES (128 * KIB)
 #define QUICK_JOB_NS (40 * MICROSECOND)
-/* Its share of the bus, when the other chunks of a short transfer are copied too. */
-#define QUICK_JOB_BYTES_PER_NS 4
 
 void request_free(struct request *request, bool settled)
 {
@@ -81,8 +79,7 @@ static void submit(struct request *request)
     connection->job_count++;
     request->submitted_ns = clock_now_ns();
     if (connection->request_count == 1 && request->job.bytes <= QUICK_JOB_BYTES)
-        actor_stay_awake(&connection->actor, request->submitted_ns + QUICK_JOB_NS +
-                                                 request->job.bytes / QUICK_JOB_BYTES_PER_NS);
+        actor_stay_awake(&connection->actor, request->submitted_ns + QUICK_JOB_NS);
     gpu_submit(request_gpu(request), &request->job);
 }
 

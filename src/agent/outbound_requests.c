@@ -4,8 +4,6 @@
 #include "agent/link_transfer.h"
 #include "agent/streams/frames.h"
 
-#define SHORT_TRANSFER_NS (300 * MICROSECOND)
-
 static void stop_transfer(struct outbound *connection, struct chunk *chunk,
                           const struct error *error)
 {
@@ -105,15 +103,6 @@ static void note_payload_sent(struct outbound *connection)
     connection->sending = NULL;
 }
 
-/* Under the lock. Waking for the answer would be much of a lone short transfer's time. */
-static void await_answer(struct outbound *connection, const struct chunk *chunk, uint64_t now_ns)
-{
-    /* The express channel may be running on a caller's thread. */
-    if (chunk && chunk->transfer->size_class == CLASS_SHORT && !connection->channel->express &&
-        connection->initiator->link.transfer_count == 1)
-        actor_stay_awake(&connection->actor, now_ns + SHORT_TRANSFER_NS);
-}
-
 /* Small frames share one turn at the lock, as they will share one system call. True if the link has
  * no more, and so will wake the channel when it has. */
 static bool take_frames(struct outbound *connection)
@@ -131,7 +120,6 @@ static bool take_frames(struct outbound *connection)
         if (exhausted)
             break;
         connection->taken_count++;
-        await_answer(connection, taken->chunk, now_ns);
         if (taken->frame.type == FRAME_WRITE)
             bytes += taken->frame.data_size + taken->frame.message_size;
         /* Asking again would tell the link that this frame is done with the user's memory. */

@@ -119,27 +119,12 @@ void link_abandon(struct link *link, struct transfer *transfer, const struct err
     link_stop(link, transfer, error, now_ns);
 }
 
-/* On an idle link smaller chunks spread a short transfer over more channels. Each of those must be
- * woken, so there are no more than the rails call for. */
-static uint32_t choose_chunk_bytes(const struct link *link, const struct transfer *transfer)
-{
-    enum {
-        FEWEST_PARTS = 4,
-        PARTS_PER_RAIL = 2
-    };
-    if (link->unsent_bulk)
-        return MAX_CHUNK_BYTES;
-    uint64_t parts = 0;
-    for (unsigned i = 0; i < link->rail_count; i++)
-        parts += link->rails[i].spare ? 0 : PARTS_PER_RAIL;
-    uint64_t spread = transfer->bytes / max_u64(parts, FEWEST_PARTS) / 4096 * 4096;
-    return (uint32_t)min_u64(max_u64(spread, MIN_CHUNK_BYTES), MAX_CHUNK_BYTES);
-}
-
 static void start(struct link *link, struct transfer *transfer, uint64_t now_ns)
 {
     enum size_class size_class = transfer->size_class;
-    transfer->chunk_bytes = choose_chunk_bytes(link, transfer);
+    /* On an idle link smaller chunks spread a short transfer over more channels. */
+    uint64_t spread = link->unsent_bulk ? MAX_CHUNK_BYTES : transfer->bytes / 8 / 4096 * 4096;
+    transfer->chunk_bytes = (uint32_t)min_u64(max_u64(spread, MIN_CHUNK_BYTES), MAX_CHUNK_BYTES);
     transfer_count_unsent(link, transfer, (int64_t)transfer->bytes);
     list_append(transfer->staged && transfer->bytes ? &link->unstaged[size_class][transfer->op]
                                                     : &link->uncarved[size_class],
