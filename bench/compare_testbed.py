@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import Popen
 
-from harness import Command, Network, Result, output_of, rails
+from harness import Command, Network, Result, output_of, rails, two_hosts
 
 RAILS = 4
 RAIL_GBIT = 25
@@ -68,12 +67,8 @@ class Testbed:
 
 @contextmanager
 def on_loopback(build: Path, memory: str, size: int = GIB) -> Iterator[Testbed]:
-    network = Network(build, f"plait-bench-{os.getpid()}")
-    network.control("up")
-    try:
+    with two_hosts(build) as network:
         yield Testbed(network, memory, size)
-    finally:
-        network.control("down")
 
 
 @contextmanager

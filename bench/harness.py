@@ -90,14 +90,6 @@ class Network:
     def control(self, verb: str, *arguments: str) -> None:
         output_of([ROOT / "tools/rails", verb, self.name, *arguments])
 
-    def bring_up(self, *rates: str) -> None:
-        """NCCL and UCX pass over a new NIC until the kernel notices its carrier, in a second."""
-        self.control("up", *rates)
-        for host in "ab":
-            listing = self.on(host, "ip", "-brief", "link", "show", "type", "veth")
-            while any(" UP " not in nic for nic in output_of(listing).splitlines()):
-                time.sleep(0.1)
-
     def bench(self, flags: str, env: Mapping[str, str] | None = None) -> Result:
         command = self.on("a", self.build / "bin/plait", "bench", *self.server, "--json")
         result: Result = json.loads(output_of([*command, *flags.split()], env))
@@ -117,17 +109,30 @@ class Network:
 
 
 @contextmanager
-def rails(build: Path, *rates: str, env: Mapping[str, str] | None = None) -> Iterator[Network]:
-    """Two hosts joined by one rail for each rate, with `plait serve` on the far one."""
-    network = Network(build, f"plait-bench-{os.getpid()}", ["10.77.1.2"])
-    network.bring_up(*rates)
+def two_hosts(build: Path, *rates: str) -> Iterator[Network]:
+    """Joined by one rail for each rate."""
+    network = Network(build, f"plait-bench-{os.getpid()}")
+    network.control("up", *rates)
     try:
+        # NCCL and UCX pass over a new NIC until the kernel notices its carrier, within a second.
+        for host in "ab":
+            listing = network.on(host, "ip", "-brief", "link", "show", "type", "veth")
+            while any(" UP " not in nic for nic in output_of(listing).splitlines()):
+                time.sleep(0.1)
+        yield network
+    finally:
+        network.control("down")
+
+
+@contextmanager
+def rails(build: Path, *rates: str, env: Mapping[str, str] | None = None) -> Iterator[Network]:
+    """Two hosts, with `plait serve` on the far one."""
+    with two_hosts(build, *rates) as network:
+        network.server = ["10.77.1.2"]
         serve = network.on("b", build / "bin/plait", "serve", "--open", "--quiet")
         with running(serve, env or {}) as server:
             first_line(server)
             yield network
-    finally:
-        network.control("down")
 
 
 def middle(results: list[Result], key: str) -> float:

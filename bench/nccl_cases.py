@@ -6,16 +6,13 @@ The interpreter needs PyTorch, except for the case `proxy`, which needs no GPU e
 from __future__ import annotations
 
 import json
-import os
 import time
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from statistics import median
 from tempfile import TemporaryDirectory
 
 from harness import (
-    Network,
     Result,
     first_line,
     last_words,
@@ -23,6 +20,7 @@ from harness import (
     report,
     report_rate,
     running,
+    two_hosts,
 )
 from python_cases import TUNED_NCCL
 
@@ -30,6 +28,7 @@ MIB, GIB = 1 << 20, 1 << 30
 OPERATIONS = ("send", "all-reduce")
 TINY = ("all-reduce", 8)
 RATES_GBIT = (20, 10, 5, 2.5)
+RAILS = [f"{rate * 1000:.0f}mbit" for rate in RATES_GBIT]
 # Each row takes the best of these. Socket can also be given the channels that the plugin asks for.
 SOCKET_TUNINGS = (
     TUNED_NCCL,
@@ -75,23 +74,13 @@ def loopback(options: Namespace) -> None:
         report(f"NCCL {case[0]}, {size_name(case[1])}, best settings", f"{rate:.3g} GB/s", beside)
 
 
-@contextmanager
-def unequal_hosts(options: Namespace) -> Iterator[Network]:
-    network = Network(options.build, f"plait-bench-{os.getpid()}")
-    network.bring_up(*(f"{rate * 1000:.0f}mbit" for rate in RATES_GBIT))
-    try:
-        yield network
-    finally:
-        network.control("down")
-
-
 @needs_gpu
 def unequal_rails(options: Namespace) -> None:
     from nccl_ranks import SOCKET, plait
     from nccl_work import measure
 
     cases = {(name, GIB): 3 for name in OPERATIONS}
-    with unequal_hosts(options) as network:
+    with two_hosts(options.build, *RAILS) as network:
         ours = measure(cases, plait(options.build), network.name)
         theirs = measure(dict.fromkeys(cases, 1), SOCKET | TUNED_NCCL, network.name)
     for case in cases:
@@ -108,7 +97,7 @@ def cut_rail(options: Namespace) -> None:
 
     # NCCL's own bootstrap connections have no failover, so they keep to a rail that stays.
     env = plait(options.build) | {"NCCL_SOCKET_IFNAME": "=eth4", "PLAIT_RAILS": "eth*"}
-    with unequal_hosts(options) as network:
+    with two_hosts(options.build, *RAILS) as network:
         before, (hit, *after) = all_reduce_through(
             lambda: network.control("cut", "1"), GIB, 2, env, network.name
         )
