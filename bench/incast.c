@@ -58,7 +58,7 @@ static uint64_t send_until(struct sender *sender, double end_s)
     }
     uint64_t bytes = sender->ended * (SHARE / IN_FLIGHT);
     for (unsigned i = 0; i < IN_FLIGHT; i++) {
-        plait_transfer_info info = {.struct_size = sizeof info};
+        plait_transfer_info info = PLAIT_INIT(plait_transfer_info);
         must(plait_transfer_describe(sender->running[i], &info));
         bytes += info.placed_bytes;
     }

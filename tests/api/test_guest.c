@@ -54,7 +54,7 @@ static void fetch_snapshots(void *context, size_t number)
         size_t count = 0;
         uint64_t first = 0;
         for (plait_region *region; !plait_peer_region_at(peer, count, &region); count++) {
-            plait_region_info info = {.struct_size = sizeof info};
+            plait_region_info info = PLAIT_INIT(plait_region_info);
             EXPECT(plait_region_describe(region, &info) == PLAIT_OK);
             first = count ? first : info.size;
             EXPECT(info.size == first + count && strtoull(info.name, NULL, 10) == info.size);
@@ -153,13 +153,13 @@ static void look_around(struct caller *caller)
     plait_notification *notification = NULL;
     EXPECT(plait_notification_take(caller->pair->b.agent, 0, &notification) >= PLAIT_OK);
     plait_notification_free(notification);
-    plait_rail_info rail = {.struct_size = sizeof rail};
+    plait_rail_info rail = PLAIT_INIT(plait_rail_info);
     plait_status status = plait_peer_rail(caller->pair->peer, 0, &rail);
     EXPECT(status == PLAIT_OK || status == PLAIT_ERR_STALE);
     EXPECT(strcmp(plait_peer_name(caller->pair->peer), "B") == 0);
     if (!caller->transfer)
         return;
-    plait_transfer_info info = {.struct_size = sizeof info};
+    plait_transfer_info info = PLAIT_INIT(plait_transfer_info);
     EXPECT(!plait_transfer_describe(caller->transfer, &info) && info.placed_bytes <= info.bytes);
     EXPECT(!plait_transfer_fd(caller->transfer, &(int){0}));
 }

@@ -179,7 +179,7 @@ static plait_status do_rails(void)
 {
     static const char *const states[] = {"untried", "up", "down"};
     plait_peer *peer = handle();
-    plait_rail_info rail = {.struct_size = sizeof rail};
+    plait_rail_info rail = PLAIT_INIT(plait_rail_info);
     putchar('[');
     for (size_t i = 0; plait_peer_rail(peer, i, &rail) == PLAIT_OK; i++)
         printf("%s[\"%s\", \"%s\", \"%s\", %d, %d, %" PRIu32 ", %" PRIu64 ", %" PRIu64 ", %" PRIu64
@@ -270,7 +270,7 @@ static plait_status do_wait(void)
 
 static plait_status do_describe(void)
 {
-    plait_transfer_info info = {.struct_size = sizeof info};
+    plait_transfer_info info = PLAIT_INIT(plait_transfer_info);
     plait_status status = plait_transfer_describe(handle(), &info);
     printf("[%" PRIu64 ", %" PRIu64 "]", info.placed_bytes, info.duration_ns);
     return status;

@@ -156,7 +156,7 @@ plait_status finish(plait_transfer *transfer)
 
 plait_transfer_info describe(plait_transfer *transfer)
 {
-    plait_transfer_info info = {.struct_size = sizeof info};
+    plait_transfer_info info = PLAIT_INIT(plait_transfer_info);
     assert_ok(plait_transfer_describe(transfer, &info));
     return info;
 }
@@ -169,14 +169,14 @@ void await_progress(plait_transfer *transfer)
 
 plait_region_info describe_region(plait_region *region)
 {
-    plait_region_info info = {.struct_size = sizeof info};
+    plait_region_info info = PLAIT_INIT(plait_region_info);
     assert_ok(plait_region_describe(region, &info));
     return info;
 }
 
 plait_rail_info rail_of(plait_peer *peer, size_t index)
 {
-    plait_rail_info info = {.struct_size = sizeof info};
+    plait_rail_info info = PLAIT_INIT(plait_rail_info);
     assert_ok(plait_peer_rail(peer, index, &info));
     return info;
 }
