@@ -7,7 +7,8 @@ if(NOT CURL_FOUND)
     return()
 endif()
 
-add_library(plait_etcd MODULE gateway.c messages.c module.c ${PROJECT_SOURCE_DIR}/src/base/error.c)
+add_library(plait_etcd MODULE cluster.c endpoints.c gateway.c guard.c messages.c module.c tls.c
+    ${PROJECT_SOURCE_DIR}/src/base/error.c)
 target_include_directories(plait_etcd PRIVATE
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(plait_etcd PRIVATE

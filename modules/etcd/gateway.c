@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/util.h"
+#include "guard.h"
 #include "messages.h"
 
 #include <pthread.h>
@@ -9,57 +10,11 @@
 #include <string.h>
 
 enum {
-    DEFAULT_PORT_OF_ETCD = 2379,
     /* etcd takes values of 1.5 MiB by default and advises at most 10, which grow by a third. */
     MAX_MESSAGE_BYTES = 16 * MIB,
-    KEEPALIVE_S = 5
+    KEEPALIVE_S = 5,
+    HTTP_BAD_REQUEST = 400
 };
-
-static plait_status add_endpoint(struct gateway *gateway, const char *text, struct error *error)
-{
-    if (gateway->endpoint_count == MAX_ENDPOINTS)
-        return fail(error, PLAIT_ERR_LIMIT, "etcd has at most %d endpoints", MAX_ENDPOINTS);
-    const char *mark = strstr(text, "://");
-    const char *scheme = mark && strncasecmp(text, "https:", 6) == 0 ? "https" : "http";
-    const char *host = mark ? mark + 3 : text;
-    int length = (int)strcspn(host, "/");
-    const char *bracket = strchr(host, ']');
-    bool has_port = strchr(bracket ? bracket : host, ':') != NULL;
-    char *url = gateway->endpoints[gateway->endpoint_count++];
-    int used = 0;
-    if (has_port)
-        used = snprintf(url, URL_SIZE, "%s://%.*s", scheme, length, host);
-    else
-        used = snprintf(url, URL_SIZE, "%s://%.*s:%d", scheme, length, host, DEFAULT_PORT_OF_ETCD);
-    CURLU *parsed = curl_url();
-    bool valid = length && used < URL_SIZE && (!host[length] || !host[length + 1]) &&
-                 (!mark || strncasecmp(text, url, (size_t)(host - text)) == 0) && parsed &&
-                 curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK;
-    curl_url_cleanup(parsed);
-    if (!valid)
-        return fail(error, PLAIT_ERR_INVALID,
-                    "\"%.100s\" is not an endpoint of etcd; write http://HOST:PORT", text);
-    return PLAIT_OK;
-}
-
-static plait_status list_endpoints(struct gateway *gateway, const char *list, struct error *error)
-{
-    static const char separators[] = ",; \t\r\n";
-    /* Before splitting, so that no error quotes a part of a password. */
-    if (strchr(list, '@'))
-        return fail(error, PLAIT_ERR_INVALID, "etcd's user names and passwords are not supported");
-    while (*(list += strspn(list, separators))) {
-        char item[URL_SIZE + 1];
-        size_t length = strcspn(list, separators);
-        snprintf(item, sizeof item, "%.*s", (int)length, list);
-        if (add_endpoint(gateway, item, error))
-            return error->status;
-        list += length;
-    }
-    if (!gateway->endpoint_count)
-        return fail(error, PLAIT_ERR_INVALID, "etcd has no endpoints");
-    return PLAIT_OK;
-}
 
 static size_t receive(char *bytes, size_t one, size_t size, void *context)
 {
@@ -106,7 +61,7 @@ static void set_options(struct gateway *gateway)
     /* Entries hold access tokens, which a proxy meant for the web should not see. */
     curl_easy_setopt(easy, CURLOPT_PROXY, "");
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, gateway->headers);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, gateway->detail);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, (long)KEEPALIVE_S);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, (long)KEEPALIVE_S);
@@ -128,39 +83,58 @@ plait_status gateway_open(struct gateway *gateway, const struct etcd_options *op
                           struct error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_libraries);
     gateway->options = *options;
-    if (list_endpoints(gateway, options->endpoints, error))
+    struct guard guard = guard_enter(options);
+    pthread_once(&once, start_libraries);
+    guard_leave(&guard);
+    if (endpoint_list_parse(&gateway->endpoints, options->endpoints,
+                            options->credentials->wants_tls, error))
         return error->status;
     gateway->current = atomic_load(options->answering);
     gateway->multi = curl_multi_init();
     gateway->easy = curl_easy_init();
-    /* A member that is cut off from its cluster should refuse, not keep a watch that hears nothing.
-     */
-    gateway->headers = curl_slist_append(NULL, "Grpc-Metadata-Hasleader: true");
-    if (!gateway->multi || !gateway->easy || !gateway->headers ||
-        !curl_slist_append(gateway->headers, "Content-Type: application/json") ||
-        !curl_slist_append(gateway->headers, "Expect:"))
+    if (!gateway->multi || !gateway->easy)
         return fail_no_memory(error);
     set_options(gateway);
-    return PLAIT_OK;
+    if (!gateway->endpoints.any_has_tls)
+        return PLAIT_OK;
+    return tls_configure(&gateway->tls, gateway->easy, options->credentials, error);
 }
 
 void gateway_close(struct gateway *gateway)
 {
     gateway_end(gateway);
+    struct guard guard = guard_enter(&gateway->options);
     curl_easy_cleanup(gateway->easy);
     curl_multi_cleanup(gateway->multi);
+    guard_leave(&guard);
     curl_slist_free_all(gateway->headers);
+}
+
+static bool set_headers(struct gateway *gateway)
+{
+    /* libcurl leaves out a header that has no value. */
+    char authorization[sizeof gateway->token + sizeof "Authorization: "];
+    snprintf(authorization, sizeof authorization, "Authorization: %s", gateway->token.text);
+    curl_slist_free_all(gateway->headers);
+    /* A member that is cut off from its cluster should refuse, not keep a watch that hears nothing.
+     */
+    gateway->headers = curl_slist_append(NULL, "Grpc-Metadata-Hasleader: true");
+    curl_easy_setopt(gateway->easy, CURLOPT_HTTPHEADER, gateway->headers);
+    return gateway->headers &&
+           curl_slist_append(gateway->headers, "Content-Type: application/json") &&
+           curl_slist_append(gateway->headers, "Expect:") &&
+           curl_slist_append(gateway->headers, authorization);
 }
 
 plait_status gateway_begin(struct gateway *gateway, const char *path, const json_t *request,
                            struct error *error)
 {
     char url[2 * URL_SIZE];
-    snprintf(url, sizeof url, "%s/v3/%s", gateway->endpoints[gateway->current], path);
+    snprintf(url, sizeof url, "%s/v3/%s", gateway_endpoint(gateway)->url, path);
     char *body = request ? json_dumps(request, JSON_COMPACT) : NULL;
-    gateway->running = body && !curl_easy_setopt(gateway->easy, CURLOPT_URL, url) &&
+    gateway->running = body && set_headers(gateway) &&
+                       !curl_easy_setopt(gateway->easy, CURLOPT_URL, url) &&
                        !curl_easy_setopt(gateway->easy, CURLOPT_COPYPOSTFIELDS, body) &&
                        !curl_multi_add_handle(gateway->multi, gateway->easy);
     free(body);
@@ -169,18 +143,22 @@ plait_status gateway_begin(struct gateway *gateway, const char *path, const json
 
 void gateway_end(struct gateway *gateway)
 {
-    if (gateway->running)
+    if (gateway->running) {
+        struct guard guard = guard_enter(&gateway->options);
         curl_multi_remove_handle(gateway->multi, gateway->easy);
+        guard_leave(&guard);
+    }
     free(gateway->received);
     gateway->received = NULL;
     gateway->size = gateway->room = gateway->searched = 0;
     gateway->running = gateway->finished = gateway->overflowed = false;
+    gateway->etcd_answered = gateway->certificate_failed = gateway->tls.was_refused = false;
 }
 
 void gateway_move_on(struct gateway *gateway)
 {
     gateway_end(gateway);
-    gateway->current = (gateway->current + 1) % gateway->endpoint_count;
+    gateway->current = (gateway->current + 1) % gateway->endpoints.count;
 }
 
 /* A stream has a message a line. A lone reply may have no line end. 0 if none is whole. */
@@ -200,7 +178,7 @@ static size_t whole_message(struct gateway *gateway)
     return 0;
 }
 
-static plait_status explain_end(const struct gateway *gateway, struct error *error)
+static plait_status explain_end(struct gateway *gateway, struct error *error)
 {
     long errno_value = 0;
     curl_easy_getinfo(gateway->easy, CURLINFO_OS_ERRNO, &errno_value);
@@ -210,9 +188,46 @@ static plait_status explain_end(const struct gateway *gateway, struct error *err
         return fail_errno(error, PLAIT_ERR_UNREACHABLE, (int)errno_value, "cannot connect");
     if (gateway->result == CURLE_OK)
         return fail(error, PLAIT_ERR_UNREACHABLE, "its answer ended");
-    if (gateway->result == CURLE_PEER_FAILED_VERIFICATION)
-        return fail(error, PLAIT_ERR_AUTH, "%s", curl_easy_strerror(gateway->result));
-    return fail(error, PLAIT_ERR_UNREACHABLE, "%s", curl_easy_strerror(gateway->result));
+    bool has_tls = gateway_endpoint(gateway)->has_tls;
+    gateway->certificate_failed =
+        has_tls && tls_explain(&gateway->tls, gateway->result, gateway->detail, error);
+    if (gateway->certificate_failed)
+        return error->status;
+    const char *hint = "";
+    if (gateway->result == CURLE_SSL_CONNECT_ERROR)
+        hint = "; if it has no TLS, write http://";
+    if (!has_tls && (gateway->result == CURLE_GOT_NOTHING || gateway->result == CURLE_RECV_ERROR))
+        hint = "; if it has TLS, write https://";
+    return fail(error, PLAIT_ERR_UNREACHABLE, "%s%s", curl_easy_strerror(gateway->result), hint);
+}
+
+/* What etcd's HTTP server refuses by itself comes as plain text. */
+static plait_status explain_stranger(const struct gateway *gateway, struct error *error)
+{
+    long code = 0;
+    curl_easy_getinfo(gateway->easy, CURLINFO_RESPONSE_CODE, &code);
+    if (code != HTTP_BAD_REQUEST)
+        return error->status;
+    if (!gateway_endpoint(gateway)->has_tls)
+        return fail(error, PLAIT_ERR_PROTOCOL, "%s; if it has TLS, write https://", error->text);
+    if (!*gateway->options.credentials->cert.text)
+        return error->status;
+    return fail(error, PLAIT_ERR_AUTH,
+                "with authentication on, its gateway refuses a client certificate that has a "
+                "Common Name; use one without, and a user name and password");
+}
+
+static plait_status take_message(struct gateway *gateway, size_t size, json_t **reply,
+                                 struct error *error)
+{
+    plait_status status = message_parse(gateway->received, size, reply, error);
+    gateway->size -= size;
+    gateway->searched = 0;
+    memmove(gateway->received, gateway->received + size, gateway->size);
+    gateway->etcd_answered = status != PLAIT_ERR_PROTOCOL;
+    if (!gateway->etcd_answered)
+        return explain_stranger(gateway, error);
+    return status;
 }
 
 plait_status gateway_next(struct gateway *gateway, uint64_t deadline_ns, json_t **reply,
@@ -221,20 +236,18 @@ plait_status gateway_next(struct gateway *gateway, uint64_t deadline_ns, json_t 
     for (;;) {
         int count = 0;
         if (!gateway->finished && gateway->searched == gateway->size) {
-            if (curl_multi_perform(gateway->multi, &count))
+            struct guard guard = guard_enter(&gateway->options);
+            CURLMcode failure = curl_multi_perform(gateway->multi, &count);
+            guard_leave(&guard);
+            if (failure)
                 return fail_no_memory(error);
             const CURLMsg *end = curl_multi_info_read(gateway->multi, &count);
             gateway->finished = end != NULL;
             gateway->result = end ? end->data.result : CURLE_OK;
         }
         size_t size = whole_message(gateway);
-        if (size) {
-            plait_status status = message_parse(gateway->received, size, reply, error);
-            gateway->size -= size;
-            gateway->searched = 0;
-            memmove(gateway->received, gateway->received + size, gateway->size);
-            return status;
-        }
+        if (size)
+            return take_message(gateway, size, reply, error);
         if (gateway->finished)
             return explain_end(gateway, error);
         uint64_t now_ns = clock_now_ns();
@@ -247,41 +260,4 @@ plait_status gateway_next(struct gateway *gateway, uint64_t deadline_ns, json_t 
         if (wake.revents)
             return fail(error, PLAIT_ERR_CANCELLED, "the request was given up");
     }
-}
-
-static plait_status call_one(struct gateway *gateway, const char *path, const json_t *request,
-                             uint64_t deadline_ns, json_t **reply, struct error *error)
-{
-    if (gateway_begin(gateway, path, request, error))
-        return error->status;
-    plait_status status = gateway_next(gateway, deadline_ns, reply, error);
-    if (status == PLAIT_PENDING)
-        return fail(error, PLAIT_ERR_UNREACHABLE, "no answer in time");
-    /* The connection can be used again only if the reply is read to its end. */
-    json_t *extra = NULL;
-    if (!status && !gateway_next(gateway, deadline_ns, &extra, &(struct error){0}))
-        json_decref(extra);
-    return status;
-}
-
-plait_status gateway_call(struct gateway *gateway, const char *path, json_t *request,
-                          uint64_t deadline_ns, json_t **reply, struct error *error)
-{
-    plait_status status = PLAIT_ERR_UNREACHABLE;
-    for (unsigned left = gateway->endpoint_count; left && status == PLAIT_ERR_UNREACHABLE; left--) {
-        uint64_t now_ns = clock_now_ns();
-        uint64_t turn_ns =
-            min_u64(gateway->options.patience_ns, elapsed_ns(deadline_ns, now_ns) / left);
-        struct error cause;
-        status = call_one(gateway, path, request, now_ns + turn_ns, reply, &cause);
-        if (status)
-            fail(error, status, "%s: %s", gateway->endpoints[gateway->current], cause.text);
-        if (status == PLAIT_ERR_UNREACHABLE)
-            gateway_move_on(gateway);
-        else if (!status)
-            atomic_store(gateway->options.answering, gateway->current);
-    }
-    gateway_end(gateway);
-    json_decref(request);
-    return status;
 }

@@ -3,25 +3,26 @@
 #define PLAIT_MODULES_ETCD_GATEWAY_H
 
 #include "discovery/etcd/module.h"
+#include "endpoints.h"
+#include "tls.h"
 
 #include <curl/curl.h>
 #include <jansson.h>
 
-enum {
-    MAX_ENDPOINTS = 16,
-    URL_SIZE = 320
-};
-
 struct gateway {
     struct etcd_options options;
-    char endpoints[MAX_ENDPOINTS][URL_SIZE];
-    unsigned endpoint_count, current;
+    struct endpoint_list endpoints;
+    unsigned current;
+    struct tls tls;
+    struct etcd_token token;
     CURLM *multi;
     CURL *easy;
     struct curl_slist *headers;
 
     bool running, finished, overflowed;
+    bool etcd_answered, certificate_failed; /* what an exchange's failure came from */
     CURLcode result;
+    char detail[CURL_ERROR_SIZE];
     char *received;
     size_t size, room, searched; /* `searched` bytes hold no line end */
 };
@@ -31,12 +32,12 @@ plait_status gateway_open(struct gateway *gateway, const struct etcd_options *op
                           struct error *error);
 void gateway_close(struct gateway *gateway);
 
-/* Takes `request`, which is NULL for want of memory, and tries each endpoint once. The caller
- * releases `*reply`. */
-plait_status gateway_call(struct gateway *gateway, const char *path, json_t *request,
-                          uint64_t deadline_ns, json_t **reply, struct error *error);
+static inline const struct endpoint *gateway_endpoint(const struct gateway *gateway)
+{
+    return &gateway->endpoints.at[gateway->current];
+}
 
-/* Starts an exchange with the current endpoint. */
+/* Starts an exchange with the current endpoint, with `token` unless that is empty. */
 plait_status gateway_begin(struct gateway *gateway, const char *path, const json_t *request,
                            struct error *error);
 /* Its next message, or PLAIT_PENDING at the deadline. */

@@ -71,7 +71,7 @@ json_t *message_watch(const char *prefix, int64_t first_revision)
 static plait_status status_of_grpc(json_int_t code)
 {
     switch (code) {
-    case 3:  /* invalid argument, which is what a request that is too large gets */
+    case 3:  /* invalid argument, which is what a request gets that is too large or has no user */
     case 11: /* out of range */
         return PLAIT_ERR_INVALID;
     case 5:
@@ -96,7 +96,8 @@ static plait_status read_refusal(const json_t *message, struct error *error)
         code = json_object_get(refusal, "code");
     const char *words = json_string_value(json_object_get(refusal, "message"));
     if (!words || !*words)
-        return fail(error, PLAIT_ERR_PROTOCOL, "it does not answer as etcd 3.4 or later does");
+        return fail(error, PLAIT_ERR_PROTOCOL,
+                    "it does not answer as etcd 3.4 or later does with --enable-grpc-gateway");
     return fail(error, status_of_grpc(json_integer_value(code)), "%.200s", words);
 }
 
@@ -159,6 +160,23 @@ plait_status message_read_entry(const json_t *reply, struct etcd_entry *entry, s
         return PLAIT_OK;
     free(entry->value);
     return fail(error, PLAIT_ERR_PROTOCOL, "etcd sent a value that is not base64");
+}
+
+plait_status message_read_token(const json_t *reply, struct etcd_token *token, struct error *error)
+{
+    const json_t *string = json_object_get(reply, "token");
+    const char *text = json_string_value(string);
+    size_t length = json_string_length(string);
+    if (length >= sizeof token->text)
+        return fail(error, PLAIT_ERR_LIMIT, "its token is over %zu bytes", sizeof token->text - 1);
+    /* It goes into a header as it is. */
+    size_t visible = 0;
+    while (visible < length && text[visible] > ' ' && text[visible] <= '~')
+        visible++;
+    if (!length || visible < length)
+        return fail(error, PLAIT_ERR_PROTOCOL, "it answers a password with no valid token");
+    memcpy(token->text, text, length + 1);
+    return PLAIT_OK;
 }
 
 bool message_read_deletion(const json_t *change, struct etcd_event *event)

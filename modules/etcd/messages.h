@@ -18,6 +18,7 @@ plait_status message_parse(const char *text, size_t size, json_t **reply, struct
 /* 0 if the field is missing or no number. */
 int64_t message_read_number(const json_t *object, const char *field);
 plait_status message_read_entry(const json_t *reply, struct etcd_entry *entry, struct error *error);
+plait_status message_read_token(const json_t *reply, struct etcd_token *token, struct error *error);
 /* False for anything but the deletion of a key that could be an agent's. */
 bool message_read_deletion(const json_t *change, struct etcd_event *event);
 

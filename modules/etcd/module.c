@@ -1,7 +1,7 @@
 /* The calls of etcd's v3 API that discovery needs. */
 #include "base/clock.h"
 #include "base/util.h"
-#include "gateway.h"
+#include "cluster.h"
 #include "messages.h"
 
 #include <stdlib.h>
@@ -12,6 +12,8 @@
 struct etcd_client {
     struct gateway gateway;
     bool watch_started, history_lost;
+    bool watch_refused; /* by etcd itself, for want of a token or a permission */
+    bool watch_has_new_token;
     int64_t watch_since;
     uint64_t watch_ends_ns;
     json_t *news; /* the watch's latest message */
@@ -44,7 +46,7 @@ static plait_status get(struct etcd_client *client, const char *key, bool with_v
 {
     json_t *request = json_pack("{s:o,s:b}", "key", message_key(key), "keys_only", !with_value);
     json_t *reply = NULL;
-    if (gateway_call(&client->gateway, "kv/range", request, deadline_ns, &reply, error))
+    if (cluster_call(&client->gateway, "kv/range", request, false, deadline_ns, &reply, error))
         return error->status;
     if (!with_value)
         json_object_del(json_array_get(json_object_get(reply, "kvs"), 0), "value");
@@ -53,16 +55,30 @@ static plait_status get(struct etcd_client *client, const char *key, bool with_v
     return status;
 }
 
+/* etcd has one code for a request that is too large and one that lacks a user. A small request
+ * tells them apart, and logs in. */
+static plait_status call_transaction(struct etcd_client *client,
+                                     const struct etcd_transaction *transaction, json_t **reply,
+                                     struct error *error)
+{
+    plait_status status = cluster_call(&client->gateway, "kv/txn", message_transaction(transaction),
+                                       true, NEVER, reply, error);
+    if (status != PLAIT_ERR_INVALID)
+        return status;
+    if (get(client, transaction->changes[0].key, false, &(struct etcd_entry){0}, NEVER, error))
+        return error->status;
+    return cluster_call(&client->gateway, "kv/txn", message_transaction(transaction), true, NEVER,
+                        reply, error);
+}
+
 static plait_status commit(struct etcd_client *client, const struct etcd_transaction *transaction,
                            bool *applied, struct error *error)
 {
     json_t *reply = NULL;
-    if (gateway_call(&client->gateway, "kv/txn", message_transaction(transaction), NEVER, &reply,
-                     error)) {
+    if (call_transaction(client, transaction, &reply, error)) {
         /* The lease expired just now; the next try grants it again. */
         if (error->status == PLAIT_ERR_NOT_FOUND)
             error->status = PLAIT_ERR_UNREACHABLE;
-        /* etcd has no code for too large a request, but ours have no other flaw. */
         if (error->status == PLAIT_ERR_INVALID || error->status == PLAIT_ERR_LIMIT)
             fail(error, PLAIT_ERR_LIMIT,
                  "%.240s; for large metadata, raise etcd's --max-request-bytes", error->text);
@@ -80,7 +96,7 @@ static plait_status call_on_lease(struct etcd_client *client, const char *path, 
     json_t *request = json_pack("{s:o,s:o*}", "ID", message_number(lease), "TTL",
                                 *seconds ? message_number(*seconds) : NULL);
     json_t *reply = NULL;
-    if (gateway_call(&client->gateway, path, request, NEVER, &reply, error))
+    if (cluster_call(&client->gateway, path, request, false, NEVER, &reply, error))
         return error->status;
     *seconds = message_read_number(reply, "TTL");
     json_decref(reply);
@@ -114,7 +130,7 @@ static plait_status begin_watch(struct etcd_client *client, const char *prefix, 
     json_t *request = message_watch(prefix, client->watch_since ? client->watch_since + 1 : 0);
     plait_status status = gateway_begin(&client->gateway, "watch", request, error);
     json_decref(request);
-    client->watch_started = false;
+    client->watch_started = client->watch_refused = client->watch_has_new_token = false;
     client->watch_ends_ns = clock_now_ns() + client->gateway.options.patience_ns;
     return status;
 }
@@ -139,6 +155,10 @@ static plait_status follow_watch(struct etcd_client *client, struct etcd_event *
             &client->gateway, min_u64(deadline_ns, client->watch_ends_ns), &client->news, error);
         if (status)
             return status == PLAIT_ERR_CANCELLED ? PLAIT_PENDING : status;
+        client->watch_refused = json_is_true(json_object_get(client->news, "created")) &&
+                                json_is_true(json_object_get(client->news, "canceled"));
+        if (client->watch_refused)
+            return fail(error, PLAIT_ERR_AUTH, "it refuses the watch");
         /* It was compacted, or etcd has started afresh and would wait for that revision. */
         client->history_lost = json_is_true(json_object_get(client->news, "canceled")) ||
                                message_read_number(json_object_get(client->news, "header"),
@@ -155,15 +175,41 @@ static plait_status follow_watch(struct etcd_client *client, struct etcd_event *
     return PLAIT_OK;
 }
 
+/* A refusal looks the same whether the token or the permission is lacking, so a new token is tried.
+ */
+static plait_status watch_as_user(struct etcd_client *client, const char *prefix, int64_t since,
+                                  struct etcd_event *event, uint64_t deadline_ns,
+                                  struct error *error)
+{
+    plait_status status = follow_watch(client, event, deadline_ns, error);
+    if (!client->watch_refused)
+        return status;
+    if (client->watch_has_new_token)
+        return cluster_fail_denied(&client->gateway, error);
+    status = cluster_log_in(&client->gateway, NEVER, error);
+    gateway_end(&client->gateway);
+    if (status)
+        return status == PLAIT_ERR_CANCELLED ? PLAIT_PENDING : status;
+    if (begin_watch(client, prefix, since, error))
+        return error->status;
+    client->watch_has_new_token = true;
+    return PLAIT_PENDING;
+}
+
 static plait_status watch(struct etcd_client *client, const char *prefix, int64_t since,
                           struct etcd_event *event, uint64_t deadline_ns, struct error *error)
 {
-    if (!client->gateway.running && begin_watch(client, prefix, since, error))
-        return error->status;
-    plait_status status = follow_watch(client, event, deadline_ns, error);
+    if (!client->gateway.running) {
+        cluster_recall_token(&client->gateway);
+        if (begin_watch(client, prefix, since, error))
+            return error->status;
+    }
+    plait_status status = watch_as_user(client, prefix, since, event, deadline_ns, error);
     bool over = status == PLAIT_PENDING && clock_now_ns() >= client->watch_ends_ns;
-    if (over && !client->watch_started)
+    if (over && !client->watch_started) {
+        cluster_forget_token(&client->gateway);
         status = fail(error, PLAIT_ERR_UNREACHABLE, "no answer in time");
+    }
     if (status < 0)
         gateway_move_on(&client->gateway);
     else if (over)

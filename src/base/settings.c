@@ -4,6 +4,7 @@
 #include "base/parse.h"
 #include "base/util.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -114,6 +115,14 @@ static const struct definition definitions[] = {
     {{"etcd", "", "etcd's endpoints, as URLs or HOST:PORT; by default NIXL_ETCD_ENDPOINTS"},
      FIELD(etcd),
      TEXT},
+    {{"etcd_user", "", "The user for etcd, as NAME or NAME:PASSWORD"}, FIELD(etcd_user), TEXT},
+    {{"etcd_password", "", "That user's password"}, FIELD(etcd_password), TEXT},
+    {{"etcd_cacert", "",
+      "The file of the CA that signed etcd's certificates; by default the system's"},
+     FIELD(etcd_cacert),
+     TEXT},
+    {{"etcd_cert", "", "The file of a client certificate for etcd"}, FIELD(etcd_cert), TEXT},
+    {{"etcd_key", "", "The file of that certificate's key"}, FIELD(etcd_key), TEXT},
     {{"etcd_lease", "10s", "How long an agent's entry in etcd outlives it"},
      FIELD(etcd_lease_ns),
      DURATION,
@@ -238,7 +247,7 @@ static plait_status assign(struct settings *settings, const struct definition *s
     char text[SETTING_TEXT_SIZE];
     if (!copy_trimmed(text, sizeof text, given, strlen(given)))
         return fail(error, PLAIT_ERR_LIMIT, "longer than %zu bytes", sizeof text - 1);
-    if (setting->offset != offsetof(struct settings, secret))
+    if (!is_one_of("secret etcd_password", setting->about.name))
         strip_quotes(text);
     const char *value = usual_spelling(setting, text);
     void *field = (char *)settings + setting->offset;
@@ -275,10 +284,17 @@ static plait_status load_one(struct settings *settings, const struct definition 
 
 static plait_status override(struct settings *settings, const char *pair, struct error *error)
 {
-    const char *equals = strchr(pair, '=');
+    /* Only what can be a name is quoted, since the rest may be a password. */
+    static const char letters[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+    static const char blanks[] = " \t\r\n";
+    pair += strspn(pair, blanks);
+    size_t length = strspn(pair, letters);
+    const char *equals = pair + length + strspn(pair + length, blanks);
     char name[48];
-    if (!equals || !copy_trimmed(name, sizeof name, pair, (size_t)(equals - pair)))
-        return fail(error, PLAIT_ERR_INVALID, "setting \"%.64s\" is not name=value", pair);
+    snprintf(name, sizeof name, "%.*s", (int)min_u64(length, sizeof name), pair);
+    if (*equals != '=')
+        return fail(error, PLAIT_ERR_INVALID, "setting \"%s\" is not name=value", name);
     for (size_t i = 0; i < COUNT_OF(definitions); i++) {
         if (strcasecmp(name, definitions[i].about.name) != 0)
             continue;

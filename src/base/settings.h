@@ -42,6 +42,11 @@ struct settings {
     char secret[SETTING_TEXT_SIZE];
     char metrics[SETTING_TEXT_SIZE];
     char etcd[SETTING_TEXT_SIZE];
+    char etcd_user[SETTING_TEXT_SIZE];
+    char etcd_password[SETTING_TEXT_SIZE];
+    char etcd_cacert[SETTING_TEXT_SIZE];
+    char etcd_cert[SETTING_TEXT_SIZE];
+    char etcd_key[SETTING_TEXT_SIZE];
     uint64_t etcd_lease_ns;
     uint64_t open;
     uint64_t encrypt;

@@ -127,6 +127,11 @@ static void read_message(void)
         understood = entry.size > 0;
         free(entry.value);
     }
+    struct etcd_token token;
+    if (!message_read_token(reply, &token, &error)) {
+        CHECK(*token.text && !strpbrk(token.text, "\r\n "));
+        understood = true;
+    }
     understood |=
         message_read_deletion(json_array_get(json_object_get(reply, "events"), 0), &event);
     json_decref(reply);
@@ -176,6 +181,7 @@ static void seed(enum victim victim, const void *bytes, size_t size)
 void fuzz_make_seeds(void)
 {
     static const char *const messages[] = {
+        "{\"header\":{},\"token\":\"sGiPxFnKbQwErTyU.17\"}",
         "{\"header\":{\"revision\":\"7\"},\"kvs\":[{\"lease\":\"5\",\"create_revision\":\"3\","
         "\"value\":\"YWJjZA==\"}]}",
         "{\"result\":{\"header\":{},\"events\":[{\"type\":\"DELETE\",\"kv\":{\"key\":\"YS8=\","

@@ -1,20 +1,12 @@
 """Finding agents by name, through etcd and through NIXL's protocol."""
 
-import socket
 import subprocess
 
 import pytest
+from etcd_cluster import free_ports
 from pairs import PATIENCE_S, wait_until
 
 import plait
-
-
-def free_ports(count):
-    holders = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [holder.getsockname()[1] for holder in holders]
-    for holder in holders:
-        holder.close()
-    return ports
 
 
 @pytest.fixture(scope="module")

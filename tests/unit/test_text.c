@@ -195,7 +195,9 @@ static void a_wrong_setting_says_what_would_be_right(void **state)
                                     {"log=loud", "off, error, warn"},
                                     {"open=maybe", "neither true nor false"},
                                     {"chanels=1", "no setting \"chanels\"; did you mean channels?"},
-                                    {"channels", "name=value"}};
+                                    {"channels", "name=value"},
+                                    {"etcd_password hush", "\"etcd_password\" is not"},
+                                    {"etcd_user:me:hush=", "\"etcd_user\" is not"}};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         assert_status(LOAD(cases[i][0]), PLAIT_ERR_INVALID);
         assert_mentions(error.text, cases[i][1]);

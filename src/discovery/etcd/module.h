@@ -3,7 +3,7 @@
 #ifndef PLAIT_DISCOVERY_ETCD_MODULE_H
 #define PLAIT_DISCOVERY_ETCD_MODULE_H
 
-#include "base/error.h"
+#include "discovery/etcd/credentials.h"
 
 #include <stdatomic.h>
 
@@ -11,19 +11,32 @@
 #define ETCD_MODULE_SYMBOL "plait_etcd_module"
 
 enum {
-    ETCD_KEY_SIZE = 1536
+    ETCD_KEY_SIZE = 1536,
+    ETCD_TOKEN_SIZE = 4096 /* a JWT that is signed with 4,096 bits of RSA has about 800 bytes */
 };
 
 /* One thread at a time. */
 struct etcd_client;
 
+struct etcd_token {
+    char text[ETCD_TOKEN_SIZE]; /* empty for none */
+};
+
 struct etcd_options {
     const char *endpoints;
+    const struct etcd_credentials *credentials; /* they outlive the client */
     atomic_uint *answering; /* the endpoint that answered last; an agent's clients share it */
     uint64_t patience_ns;   /* for one endpoint's answer */
     int wake_fd;            /* while it is readable, calls end with PLAIT_ERR_CANCELLED; or -1 */
     int (*open_socket)(int family, int type, int protocol);
     void (*close_socket)(int *fd);
+    void (*hold_forks)(void);
+    void (*release_forks)(void);
+
+    /* An agent's clients share one token, since each login costs etcd a bcrypt and a write. */
+    void *context;
+    void (*load_token)(void *context, struct etcd_token *token);
+    void (*store_token)(void *context, const struct etcd_token *token);
 };
 
 struct etcd_entry {
@@ -74,10 +87,10 @@ struct etcd_module {
     /* Deletes the lease and its keys, if it exists. */
     plait_status (*drop_lease)(struct etcd_client *client, int64_t lease, struct error *error);
 
-    /* The next deletion of a key that starts with `prefix`, or PLAIT_PENDING at the deadline or
-     * when woken. After a failure the next call starts a new watch, which begins with what came
-     * after the revision `since`, if that is not 0 and etcd remembers. Use the client for nothing
-     * else. */
+    /* The next deletion of a key that starts with `prefix`, or PLAIT_PENDING at the deadline,
+     * when woken or after a login. After a failure the next call starts a new watch, which begins
+     * with what came after the revision `since`, if that is not 0 and etcd remembers. Use the
+     * client for nothing else. */
     plait_status (*watch)(struct etcd_client *client, const char *prefix, int64_t since,
                           struct etcd_event *event, uint64_t deadline_ns, struct error *error);
     /* Ends the watch, so that the next call starts a new one. */

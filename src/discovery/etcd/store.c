@@ -22,6 +22,8 @@ plait_status etcd_store_init(struct etcd_store *store, const struct discovery_co
                              struct error *error)
 {
     store->config = config;
+    lock_init(&store->token_lock, RANK_DISCOVERY);
+    etcd_credentials_load(&store->credentials, config->settings);
     const char *setting = config->settings->etcd;
     const char *endpoints = *setting ? setting : getenv("NIXL_ETCD_ENDPOINTS");
     const char *space = getenv("NIXL_ETCD_NAMESPACE");
@@ -70,23 +72,49 @@ static int open_socket(int family, int type, int protocol)
     return DESCRIPTOR_OPEN(socket(family, type | SOCK_CLOEXEC, protocol));
 }
 
+static void load_token(void *context, struct etcd_token *token)
+{
+    struct etcd_store *store = context;
+    lock_acquire(&store->token_lock);
+    *token = store->token;
+    lock_release(&store->token_lock);
+}
+
+static void store_token(void *context, const struct etcd_token *token)
+{
+    struct etcd_store *store = context;
+    lock_acquire(&store->token_lock);
+    store->token = *token;
+    lock_release(&store->token_lock);
+}
+
 plait_status etcd_session_open(struct etcd_session *session, struct etcd_store *store, int wake_fd,
                                struct error *error)
 {
     if (!*store->endpoints)
         return fail(error, PLAIT_ERR_INVALID,
                     "etcd has no endpoints; set PLAIT_ETCD or NIXL_ETCD_ENDPOINTS");
+    if (store->credentials.flaw.status) {
+        *error = store->credentials.flaw;
+        return error->status;
+    }
     if (load_module(&session->module, error))
         return error->status;
     /* A stalled member must leave time to renew the lease with another. */
     const struct settings *settings = store->config->settings;
     struct etcd_options options = {
-        store->endpoints,
-        &store->answering,
-        min_u64(settings->connect_timeout_ns, settings->etcd_lease_ns / 2),
-        wake_fd,
-        open_socket,
-        descriptor_close};
+        .endpoints = store->endpoints,
+        .credentials = &store->credentials,
+        .answering = &store->answering,
+        .patience_ns = min_u64(settings->connect_timeout_ns, settings->etcd_lease_ns / 2),
+        .wake_fd = wake_fd,
+        .open_socket = open_socket,
+        .close_socket = descriptor_close,
+        .hold_forks = fork_hold,
+        .release_forks = fork_release,
+        .context = store,
+        .load_token = load_token,
+        .store_token = store_token};
     return session->module->open(&options, &session->client, error);
 }
 

@@ -16,6 +16,9 @@ struct etcd_store {
     char endpoints[SETTING_TEXT_SIZE]; /* empty without etcd */
     char prefix[SETTING_TEXT_SIZE + 1];
     atomic_uint answering; /* see struct etcd_options */
+    struct etcd_credentials credentials;
+    struct lock token_lock;
+    struct etcd_token token;
 };
 
 struct etcd_key {
@@ -28,7 +31,7 @@ struct etcd_session {
     struct etcd_client *client;
 };
 
-/* Reads NIXL's variables. It loads nothing yet. */
+/* Reads NIXL's and etcdctl's variables. It loads nothing yet. */
 plait_status etcd_store_init(struct etcd_store *store, const struct discovery_config *config,
                              struct error *error);
 struct etcd_key etcd_key_of(const struct etcd_store *store, const char *name, const char *label);

@@ -25,6 +25,7 @@ static void note_deletion(struct follower *follower, const char *key, int64_t re
 
 static void note_event(struct etcd_watcher *watcher, const struct etcd_event *event)
 {
+    watcher->was_refused = false;
     size_t skipped = strnlen(event->key, strlen(watcher->store->prefix));
     lock_acquire(&watcher->followers->lock);
     list_for_each (follower, &watcher->followers->all, struct follower, member) {
@@ -109,12 +110,22 @@ static plait_status check(struct etcd_watcher *watcher, const char *name, struct
 /* Time in which we cannot reach etcd is not held against an agent that cannot either. */
 static void sit_out(struct etcd_watcher *watcher, const struct error *error)
 {
-    log_line(watcher->store->config->logger, PLAIT_LOG_DEBUG, "cannot watch etcd: %s", error->text);
+    const struct discovery_config *config = watcher->store->config;
+    uint64_t pause_ns = LONGEST_PAUSE_NS;
+    plait_log_level level = PLAIT_LOG_DEBUG;
+    /* That does not pass by itself, and each try costs etcd a check of the password. */
+    if (error->status == PLAIT_ERR_AUTH) {
+        pause_ns = config->settings->etcd_lease_ns / 3;
+        if (!watcher->was_refused)
+            level = PLAIT_LOG_WARN;
+        watcher->was_refused = true;
+    }
+    log_line(config->logger, level, "cannot watch etcd for peers that leave: %s", error->text);
     lock_acquire(&watcher->followers->lock);
     list_for_each (follower, &watcher->followers->all, struct follower, member)
         follower->origin.missing_since_ns = 0;
     lock_release(&watcher->followers->lock);
-    poll(&(struct pollfd){watcher->stop_fd, POLLIN, 0}, 1, LONGEST_PAUSE_NS / MILLISECOND);
+    poll(&(struct pollfd){watcher->stop_fd, POLLIN, 0}, 1, (int)(pause_ns / MILLISECOND));
 }
 
 static void *run_watcher(void *argument)

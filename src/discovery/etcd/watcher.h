@@ -18,6 +18,7 @@ struct etcd_watcher {
 
     /* The thread's. */
     struct etcd_session watching, checking;
+    bool was_refused; /* and the log has said so */
 };
 
 void etcd_watcher_init(struct etcd_watcher *watcher, struct etcd_store *store,
