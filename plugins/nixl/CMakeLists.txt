@@ -21,7 +21,7 @@ set_target_properties(nixl_plugin PROPERTIES
     CXX_SCAN_FOR_MODULES OFF
     INSTALL_RPATH $ORIGIN
     LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_libraries(nixl_plugin PRIVATE plait::plait Threads::Threads)
+target_link_libraries(nixl_plugin PRIVATE plait::plait Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(nixl_plugin PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:-z,relro,-z,now)
 install(TARGETS nixl_plugin DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -1,6 +1,7 @@
 /* NIXL's calls. By default NIXL takes no lock, and its users call from several threads. */
 #include "backend.h"
 
+#include "layout.h"
 #include "request.h"
 
 #include <list>
@@ -39,7 +40,7 @@ class PlaitBackend final : public Backend
     explicit PlaitBackend(const Creation &creation)
         : Backend(creation), log(parameters), agent(start_agent(creation)),
           own_contact(exported(plait_agent_metadata, agent.get())),
-          self(std::make_shared<Peer>(agent.get(), own_contact)), peers{{agent_name, self}}
+          self(std::make_shared<Peer>(agent.get(), own_contact)), peers{{creation.agent_name, self}}
     {
     }
 
@@ -142,9 +143,12 @@ class PlaitBackend final : public Backend
     Status post(const Operation &, const DescriptorList &, const DescriptorList &,
                 const std::string &, Request *&request, const PostOptions *options) override
     {
-        bool notifies = options && options->has_notification;
-        return log.guard(
-            [&] { return request->post(notifies ? &options->notification : nullptr); });
+        return log.guard([&] {
+            if (options)
+                check_post_options(*options);
+            bool notifies = options && options->has_notification;
+            return request->post(notifies ? &options->notification : nullptr);
+        });
     }
 
     Status check(Request *request) override

@@ -52,6 +52,16 @@ Log::Log(const nixl_abi::Parameters &parameters)
 
 void Log::error(const char *text) const noexcept
 {
+    print("error", text);
+}
+
+void Log::warning(const char *text) const noexcept
+{
+    print("warning", text);
+}
+
+void Log::print(const char *level, const char *text) const noexcept
+{
     if (silent)
         return;
     char line[1024];
@@ -59,7 +69,7 @@ void Log::error(const char *text) const noexcept
     for (char *letter = line; *letter; letter++)
         if (*letter < ' ' || *letter > '~')
             *letter = '?';
-    fprintf(stderr, "plait error: %s\n", line);
+    fprintf(stderr, "plait %s: %s\n", level, line);
 }
 
 } // namespace plait_nixl

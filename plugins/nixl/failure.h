@@ -37,6 +37,7 @@ class Log
   public:
     explicit Log(const nixl_abi::Parameters &parameters = {});
     void error(const char *text) const noexcept;
+    void warning(const char *text) const noexcept;
 
     /* Runs one of NIXL's calls. `body` returns its status, or nothing for success. */
     template <typename Body> Status guard(Body body) const noexcept
@@ -58,6 +59,8 @@ class Log
     }
 
   private:
+    void print(const char *level, const char *text) const noexcept;
+
     bool silent;
 };
 

@@ -1,6 +1,6 @@
 /* What NIXL and a backend pass to each other. NIXL's wheels have no headers, so these declarations
- * are our own: only the order and types of members and of virtual functions must match NIXL's.
- * version.cpp lists the releases for which they do. */
+ * are our own. layout.cpp checks the data against the NIXL that loads us, and virtual_table.cpp
+ * puts the functions in its order; they are declared in that of NIXL 1.0 to 1.5. */
 #ifndef PLAIT_NIXL_ABI_H
 #define PLAIT_NIXL_ABI_H
 
@@ -86,8 +86,7 @@ class Backend
 {
   public:
     explicit Backend(const Creation &creation)
-        : backend_name(creation.backend_name), parameters(*creation.parameters),
-          agent_name(creation.agent_name)
+        : backend_name(creation.backend_name), parameters(*creation.parameters)
     {
     }
     virtual ~Backend() = default;
@@ -145,11 +144,9 @@ class Backend
     /* NIXL reads these directly. */
     const std::string backend_name;
     const Parameters parameters;
-    std::vector<char> telemetry_events; /* stays empty, so its element type does not matter */
-    std::mutex telemetry_lock;
-    const bool failed_to_start = false;
-    const std::string agent_name;
-    const bool telemetry_enabled = false;
+    /* Zero is right for the rest, in any order: no error at the start, no telemetry, a free lock.
+     */
+    char zeros[512] = {};
 };
 
 struct Plugin {
@@ -160,10 +157,11 @@ struct Plugin {
     const char *(*version)();
     Parameters (*parameters)();
     std::vector<Memory> (*memory)();
+    void *optional_calls[16]; /* null, for a NIXL that has more */
 };
 
 #ifdef __x86_64__
-static_assert(sizeof(Backend) == 208 && sizeof(Descriptor) == 32 && sizeof(DescriptorList) == 40);
+static_assert(sizeof(Descriptor) == 32 && sizeof(DescriptorList) == 40);
 #endif
 
 } // namespace nixl_abi

@@ -1,7 +1,8 @@
 /* The two symbols that NIXL looks for. */
 #include "backend.h"
-#include "failure.h"
-#include "version.h"
+#include "layout.h"
+
+#include <memory>
 
 using namespace nixl_abi;
 using namespace plait_nixl;
@@ -9,10 +10,41 @@ using namespace plait_nixl;
 namespace
 {
 
+/* Never freed, since NIXL may destroy backends while the process exits. */
+struct Host {
+    explicit Host(const void *code) : nixl(code), table(nixl)
+    {
+        check_descriptors(nixl);
+        check_enumerations(nixl);
+    }
+
+    const Installation nixl;
+    VirtualTable table;
+    std::mutex lock;
+    bool engine_checked = false;
+};
+
+Host *host;
+
+void check_host(const Creation &creation)
+{
+    check_creation(creation);
+    std::lock_guard held(host->lock);
+    if (!host->engine_checked)
+        check_engine(host->nixl, host->table, creation);
+    host->engine_checked = true;
+}
+
 Backend *create(const Creation *creation)
 {
+    if (Log().guard([&] { check_host(*creation); }) != Status::success)
+        return nullptr;
     Backend *backend = nullptr;
-    Log(*creation->parameters).guard([&] { backend = create_backend(*creation); });
+    Log(*creation->parameters).guard([&] {
+        std::unique_ptr<Backend> made(create_backend(*creation));
+        host->table.install(made.get());
+        backend = made.release();
+    });
     return backend;
 }
 
@@ -32,13 +64,18 @@ Plugin plugin = {1,
                  [] { return "PLAIT"; },
                  plait_version,
                  empty_settings,
-                 memory_kinds};
+                 memory_kinds,
+                 {}};
 
 } // namespace
 
 extern "C" PLAIT_API Plugin *nixl_plugin_init()
 {
-    return Log().guard(require_known_nixl) == Status::success ? &plugin : nullptr;
+    const void *caller = __builtin_return_address(0);
+    /* NIXL holds a lock while it loads a plugin. */
+    if (!host && Log().guard([&] { host = new Host(caller); }) != Status::success)
+        return nullptr;
+    return &plugin;
 }
 
 extern "C" PLAIT_API void nixl_plugin_fini()

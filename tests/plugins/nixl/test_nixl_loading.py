@@ -1,7 +1,6 @@
 """How NIXL finds the plugin, and what the plugin accepts."""
 
 import os
-import re
 import subprocess
 from pathlib import Path
 
@@ -41,21 +40,10 @@ def test_nixls_own_plugins_still_work_beside_ours(start):
         assert (a.query_xfer_backend(handle), a.contents(ours)) == (backend, b"hello")
 
 
-@pytest.mark.parametrize(
-    ("replacement", "named"),
-    [(b"NIXL version: \x009.9.9", "NIXL 9.9.9"), (bytes(20), "a NIXL that names no release")],
-)
-def test_an_unknown_nixl_is_refused(start, nixl_env, tmp_path, replacement, named):
-    library = (Path(nixl_env["NIXL_PLUGIN_DIR"]).parent / "libnixl_common.so").resolve()
-    changed, count = re.subn(rb"NIXL version: \0\d\.\d\.\d", replacement, library.read_bytes())
-    assert count == 1
-    (tmp_path / library.name).write_bytes(changed)
-    search_path = ":".join(map(str, library.parent.parent.glob("nixl*.libs")))
-    env = {"LD_PRELOAD": tmp_path / library.name, "LD_LIBRARY_PATH": search_path}
-    node = start("future", env, backends=[])
-    with pytest.raises(NixlError, match="NotFound"):
-        node.create_backend("PLAIT")
-    assert f"does not know the layouts of {named}; use a newer Plait" in node.log
+def test_the_installed_nixl_passes_every_check_of_its_layout(start):
+    node = start("a")
+    assert node.get_backend_mem_types("PLAIT") == ["DRAM_SEG", "VRAM_SEG"]
+    assert "plait " not in node.log
 
 
 def test_parameters_override_the_environment_and_bad_ones_are_named(start):
@@ -97,14 +85,50 @@ def test_no_module_is_imported_from_the_current_directory(plugin_dir, tmp_path):
     assert "libplugin_UCX.so" in plugins_in(plugin_dir(cwd=tmp_path))
 
 
-def test_a_cache_that_others_could_change_is_refused(plugin_dir, tmp_path):
-    cache = tmp_path / "plait"
-    cache.mkdir()
-    cache.chmod(0o777)
-    runs = [plugin_dir()]
-    cache.rmdir()
-    cache.symlink_to(tmp_path)
-    runs.append(plugin_dir())
-    for run in runs:
-        assert (run.returncode, run.stdout) == (1, "")
-        assert "only you can change" in run.stderr
+def as_fs_group_leaves_it(volume):
+    subprocess.run(["chmod", "-R", "g+rwXs", volume], check=True)
+
+
+def give_away(directory):
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to give a directory to another user")
+    os.chown(directory, 12345, -1)
+
+
+def replace_with_a_link(directory):
+    directory.symlink_to(directory.rename(directory.with_name("elsewhere")))
+
+
+@pytest.mark.parametrize(
+    ("opened", "how"),
+    [
+        ("home/cache", as_fs_group_leaves_it),
+        ("home/cache/plait", as_fs_group_leaves_it),
+        ("home", lambda directory: directory.chmod(0o777)),
+        ("home", give_away),
+        ("home/cache/plait", replace_with_a_link),
+    ],
+)
+def test_a_cache_that_others_can_change_is_passed_over(plugin_dir, tmp_path, opened, how):
+    (tmp_path / "home").mkdir(0o700)
+    places = {"PATH": tmp_path, "XDG_CACHE_HOME": tmp_path / "home/cache", "TMPDIR": tmp_path}
+    first = Path(plugin_dir(**places).stdout.strip())
+    assert first.is_relative_to(tmp_path / "home/cache/plait")
+    how(tmp_path / opened)
+    (first / "libplugin_PLANTED.so").touch()
+    run = plugin_dir(**places)
+    assert plugins_in(run) == {"libplugin_PLAIT.so"}
+    assert run.stdout.startswith(f"{tmp_path}/plait-{os.geteuid()}/")
+
+
+def test_a_sticky_volume_serves_again_after_fs_group_has_opened_it(plugin_dir, tmp_path):
+    volume = tmp_path / "volume"
+    volume.mkdir()
+    volume.chmod(0o1777)
+    places = {"PATH": tmp_path, "XDG_CACHE_HOME": "", "HOME": os.devnull, "TMPDIR": volume}
+    first = Path(plugin_dir(**places).stdout.strip())
+    as_fs_group_leaves_it(volume)
+    (first / "libplugin_PLANTED.so").touch()
+    run = plugin_dir(**places)
+    assert plugins_in(run) == {"libplugin_PLAIT.so"}
+    assert run.stdout.startswith(f"{volume}/plait-{os.geteuid()}-")
