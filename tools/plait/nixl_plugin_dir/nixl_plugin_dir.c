@@ -125,15 +125,40 @@ static bool find_chosen(struct path *plugins)
 }
 
 /* Whoever can write here can run code in every process that uses NIXL. */
-static bool make_own_directory(struct path path)
+static bool is_own_directory(struct path path)
 {
     struct stat status;
-    if ((mkdir(path.text, 0755) != 0 && errno != EEXIST) || lstat(path.text, &status) != 0)
-        return fail("cannot make %s: %s; set XDG_CACHE_HOME", path.text, strerror(errno));
-    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || status.st_mode & 022)
-        return fail("%s is not a directory that only you can change; remove it", path.text);
-    if (access(path.text, W_OK) != 0)
-        return fail("cannot write in %s: %s; set XDG_CACHE_HOME", path.text, strerror(errno));
+    mkdir(path.text, 0755);
+    return lstat(path.text, &status) == 0 && S_ISDIR(status.st_mode) &&
+           status.st_uid == geteuid() && !(status.st_mode & 022) && access(path.text, W_OK) == 0;
+}
+
+static bool make_own_directory(struct path path)
+{
+    if (!is_own_directory(path))
+        return fail("cannot make %s a directory that only you can change; remove it", path.text);
+    return true;
+}
+
+/* Resolves `directory`, and says whether what we make in it stays ours: whoever can write to a
+ * directory above can put their own in its place, unless that one is sticky. In a user namespace
+ * root has another number, but still owns "/". */
+static bool is_safe_parent(struct path *directory)
+{
+    struct path above;
+    struct stat root;
+    if (!realpath(directory->text, above.text) || stat("/", &root) != 0)
+        return false;
+    *directory = above;
+    for (char *slash; (slash = strrchr(above.text, '/')); *slash = 0) {
+        struct stat status;
+        if (stat(above.text, &status) != 0)
+            return false;
+        if (status.st_uid != geteuid() && status.st_uid != 0 && status.st_uid != root.st_uid)
+            return false;
+        if (status.st_mode & 022 && !(status.st_mode & S_ISVTX))
+            return false;
+    }
     return true;
 }
 
@@ -143,22 +168,43 @@ static const char *absolute_path_in(const char *variable)
     return value && *value == '/' ? value : NULL;
 }
 
-/* Containers often have no home that can be written. */
-static bool choose_cache(struct path *cache)
+static bool choose_in_home(struct path *cache)
 {
     const char *named = absolute_path_in("XDG_CACHE_HOME");
     const char *home = absolute_path_in("HOME");
+    if (!named && !home)
+        return false;
+    struct path parent = named ? path_of("%s", named) : path_of("%s/.cache", home);
+    mkdir(parent.text, 0700);
+    if (!is_safe_parent(&parent))
+        return false;
+    *cache = path_of("%s/plait", parent.text);
+    return is_own_directory(*cache);
+}
+
+/* A directory that others could write may hold anything, so it is left for a new one. */
+static bool choose_in_shared(const char *directory, struct path *cache)
+{
+    struct path parent = path_of("%s", directory);
+    if (!is_safe_parent(&parent))
+        return false;
+    *cache = path_of("%s/plait-%u", parent.text, geteuid());
+    if (is_own_directory(*cache))
+        return true;
+    *cache = path_of("%s/plait-%u-XXXXXX", parent.text, geteuid());
+    return mkdtemp(cache->text) != NULL;
+}
+
+/* Containers often have no home that can be written, and Kubernetes' fsGroup lets a group write all
+ * over a volume, which /tmp may be too. */
+static bool choose_cache(struct path *cache)
+{
     const char *temporary = absolute_path_in("TMPDIR");
-    if (named || home) {
-        struct path parent = named ? path_of("%s", named) : path_of("%s/.cache", home);
-        mkdir(parent.text, 0700);
-        if (access(parent.text, W_OK) == 0) {
-            *cache = path_of("%s/plait", parent.text);
-            return make_own_directory(*cache);
-        }
-    }
-    *cache = path_of("%s/plait-%u", temporary ? temporary : "/tmp", geteuid());
-    return make_own_directory(*cache);
+    if (choose_in_home(cache) || (temporary && choose_in_shared(temporary, cache)) ||
+        choose_in_shared("/tmp", cache) || choose_in_shared("/dev/shm", cache))
+        return true;
+    return fail("neither the cache, /tmp nor /dev/shm can hold a directory that only you can "
+                "change; name such a place in XDG_CACHE_HOME");
 }
 
 static uint64_t mix_in(uint64_t hash, const char *text)
