@@ -53,7 +53,8 @@ extern "C" {
 #define PLAIT_MAX_NAME 255                /* bytes in the name of an agent or a region */
 #define PLAIT_MAX_NOTIFICATION (1U << 20) /* bytes in one notification */
 #define PLAIT_MAX_RAILS 32                /* rails to one peer */
-#define PLAIT_ADDRESS_SIZE 128            /* bytes in the address of a stream */
+#define PLAIT_ADDRESS_SIZE 128            /* bytes in a stream's address or a return address */
+#define PLAIT_QUEUE_COUNT 4               /* queues of notifications in an agent */
 
 typedef struct plait_agent plait_agent;
 typedef struct plait_peer plait_peer;
@@ -398,6 +399,10 @@ PLAIT_API plait_status plait_pieces_blocks(plait_region *const *regions, size_t 
 /* The entries `indices` of a list prepared earlier. */
 PLAIT_API plait_status plait_pieces_select(plait_pieces *from, const uint32_t *indices,
                                            size_t count, plait_pieces **pieces);
+/* The entries of the first list, then those of the next, and so on. It takes time and memory for
+ * each entry, of a list of blocks too. */
+PLAIT_API plait_status plait_pieces_join(plait_pieces *const *lists, size_t count,
+                                         plait_pieces **pieces);
 /* The total of the pieces' lengths. */
 PLAIT_API uint64_t plait_pieces_bytes(const plait_pieces *pieces);
 /* Transfers and selections that use the list keep it alive. */
@@ -434,6 +439,8 @@ PLAIT_API plait_status plait_read(plait_peer *peer, plait_pieces *local, plait_p
 /* A notification alone. Those to one peer arrive in the order posted. */
 PLAIT_API plait_status plait_notify(plait_peer *peer, const void *message, size_t size,
                                     plait_transfer **transfer);
+/* Succeeds once the peer's agent has answered, and changes nothing there. Not through UCX. */
+PLAIT_API plait_status plait_ping(plait_peer *peer, plait_transfer **transfer);
 
 /* The transfer's outcome, or PLAIT_PENDING if it still runs after the timeout; 0 polls. */
 PLAIT_API plait_status plait_transfer_wait(plait_transfer *transfer, int64_t timeout_ms);
@@ -519,6 +526,8 @@ typedef struct plait_notification {
     const char *sender; /* the sending agent's name */
     const void *message;
     size_t size;
+    /* PLAIT_ADDRESS_SIZE bytes for plait_connect_back(), or NULL if it came through UCX. */
+    const uint8_t *return_address;
 } plait_notification;
 
 /* Takes the oldest notification, or returns PLAIT_PENDING if none came within the timeout. */
@@ -528,6 +537,24 @@ PLAIT_API void plait_notification_free(plait_notification *notification);
 /* A descriptor that is readable while notifications wait. It belongs to the agent: poll it, but do
  * not read or close it. */
 PLAIT_API plait_status plait_notification_fd(plait_agent *agent, int *fd);
+/* A peer for a notification's sender, which needs no listener. It does not wait, as
+ * plait_connect_metadata(). The peer takes notifications, and transfers on the regions that it
+ * exports; it lists none, and cannot be refreshed. Equal addresses are of one agent. */
+PLAIT_API plait_status plait_connect_back(plait_agent *agent, const char *sender,
+                                          const uint8_t return_address[PLAIT_ADDRESS_SIZE],
+                                          plait_peer **peer);
+/* The one that this agent's notifications carry now, to pass on by other means. */
+PLAIT_API plait_status plait_agent_return_address(plait_agent *agent,
+                                                  uint8_t return_address[PLAIT_ADDRESS_SIZE]);
+
+/* The calls above, and plait_notify(), use queue 0. The others let a library that shares the agent
+ * send messages that the program never sees; the Python package reserves them. Each has its own
+ * limit. UCX has only queue 0. */
+PLAIT_API plait_status plait_queue_notify(plait_peer *peer, unsigned queue, const void *message,
+                                          size_t size, plait_transfer **transfer);
+PLAIT_API plait_status plait_queue_take(plait_agent *agent, unsigned queue, int64_t timeout_ms,
+                                        plait_notification **notification);
+PLAIT_API plait_status plait_queue_fd(plait_agent *agent, unsigned queue, int *fd);
 
 /* ---- Monitoring ---- */
 

@@ -1,6 +1,8 @@
 /* Agents, and the notifications that they receive. */
 #include "native.h"
 
+#include <fcntl.h>
+
 /* The strings stay the tuple's. Free the result with PyMem_Free(). */
 static const char **parse_settings(PyObject *pairs)
 {
@@ -80,6 +82,18 @@ static PyObject *agent_metadata(PyObject *Py_UNUSED(module), PyObject *arguments
     return take_bytes(status, bytes, size);
 }
 
+static PyObject *agent_return_address(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    plait_agent *agent = handle_get(handle, AGENT);
+    if (!agent)
+        return NULL;
+    uint8_t address[PLAIT_ADDRESS_SIZE];
+    plait_status status = plait_agent_return_address(agent, address);
+    if (status)
+        return raise_last_error(status);
+    return PyBytes_FromStringAndSize((const char *)address, sizeof address);
+}
+
 static PyObject *counters_as_tuple(const plait_counters *row)
 {
     typedef unsigned long long count;
@@ -136,26 +150,28 @@ static PyObject *agent_publish(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *notification_take(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *handle = NULL;
+    unsigned queue = 0;
     long long timeout_ms = 0;
     plait_agent *agent = NULL;
-    if (!PyArg_ParseTuple(arguments, "OL", &handle, &timeout_ms) ||
+    if (!PyArg_ParseTuple(arguments, "OIL", &handle, &queue, &timeout_ms) ||
         !(agent = handle_get(handle, AGENT)))
         return NULL;
     plait_notification *taken = NULL;
-    plait_status status = plait_notification_take(agent, 0, &taken);
+    plait_status status = plait_queue_take(agent, queue, 0, &taken);
     if (status == PLAIT_PENDING && timeout_ms) {
         PyThreadState *thread = handle_enter(handle);
-        status = plait_notification_take(agent, timeout_ms, &taken);
+        status = plait_queue_take(agent, queue, timeout_ms, &taken);
         handle_leave(handle, thread);
     }
     if (status == PLAIT_PENDING)
         Py_RETURN_NONE;
     if (status)
         return raise_last_error(status);
-    PyObject *pair =
-        Py_BuildValue("Ny#", decode(taken->sender), taken->message, (Py_ssize_t)taken->size);
+    PyObject *parts =
+        Py_BuildValue("Ny#y#", decode(taken->sender), taken->message, (Py_ssize_t)taken->size,
+                      taken->return_address, (Py_ssize_t)PLAIT_ADDRESS_SIZE);
     plait_notification_free(taken);
-    return pair;
+    return parts;
 }
 
 static PyObject *notification_fd(PyObject *Py_UNUSED(module), PyObject *handle)
@@ -170,14 +186,34 @@ static PyObject *notification_fd(PyObject *Py_UNUSED(module), PyObject *handle)
     return PyLong_FromLong(fd);
 }
 
+/* A descriptor of the caller's own, which outlives the agent and is readable from then on. */
+static PyObject *queue_duplicate_fd(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle = NULL;
+    unsigned queue = 0;
+    plait_agent *agent = NULL;
+    if (!PyArg_ParseTuple(arguments, "OI", &handle, &queue) || !(agent = handle_get(handle, AGENT)))
+        return NULL;
+    int fd = -1;
+    plait_status status = plait_queue_fd(agent, queue, &fd);
+    if (status)
+        return raise_last_error(status);
+    int duplicate = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    if (duplicate < 0)
+        return raise_error(PLAIT_ERR_SYSTEM, "the process has no descriptor left");
+    return PyLong_FromLong(duplicate);
+}
+
 PyMethodDef agent_functions[] = {
     {"backend_describe", backend_describe, METH_VARARGS, NULL},
     {"agent_create", agent_create, METH_VARARGS, NULL},
     {"agent_describe", agent_describe, METH_O, NULL},
     {"agent_metadata", agent_metadata, METH_VARARGS, NULL},
+    {"agent_return_address", agent_return_address, METH_O, NULL},
     {"agent_counters", agent_counters, METH_O, NULL},
     {"agent_publish", agent_publish, METH_VARARGS, NULL},
     {"notification_take", notification_take, METH_VARARGS, NULL},
     {"notification_fd", notification_fd, METH_O, NULL},
+    {"queue_duplicate_fd", queue_duplicate_fd, METH_VARARGS, NULL},
     {0},
 };

@@ -44,6 +44,25 @@ static PyObject *connect_metadata(PyObject *Py_UNUSED(module), PyObject *argumen
     return handle_new(status, PEER, peer);
 }
 
+static PyObject *connect_back(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle = NULL;
+    const char *sender = NULL;
+    const uint8_t *address = NULL;
+    Py_ssize_t size = 0;
+    plait_agent *agent = NULL;
+    if (!PyArg_ParseTuple(arguments, "Osz#", &handle, &sender, &address, &size) ||
+        !(agent = handle_get(handle, AGENT)))
+        return NULL;
+    if (address && size != PLAIT_ADDRESS_SIZE)
+        return raise_error(PLAIT_ERR_INVALID, "a return address has %d bytes", PLAIT_ADDRESS_SIZE);
+    plait_peer *peer = NULL;
+    PyThreadState *thread = handle_enter(handle);
+    plait_status status = plait_connect_back(agent, sender, address, &peer);
+    handle_leave(handle, thread);
+    return handle_new(status, PEER, peer);
+}
+
 static PyObject *peer_refresh(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     struct long_wait wait = {0};
@@ -185,6 +204,7 @@ static PyObject *peer_pair(PyObject *Py_UNUSED(module), PyObject *arguments)
 PyMethodDef peer_functions[] = {
     {"connect_address", connect_address, METH_VARARGS, NULL},
     {"connect_metadata", connect_metadata, METH_VARARGS, NULL},
+    {"connect_back", connect_back, METH_VARARGS, NULL},
     {"peer_refresh", peer_refresh, METH_VARARGS, NULL},
     {"peer_update", peer_update, METH_VARARGS, NULL},
     {"peer_name", peer_name, METH_O, NULL},

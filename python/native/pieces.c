@@ -1,4 +1,4 @@
-/* Makes lists of pieces from index arrays, tables and the layouts of views. */
+/* Makes lists of pieces from index arrays, tables, the layouts of views and other lists. */
 #include "native.h"
 
 enum {
@@ -255,6 +255,18 @@ static plait_run *runs_of_view(const struct array *view, plait_run first, size_t
     return runs;
 }
 
+static PyObject *list_of_layout(const struct array *folded, plait_run first, bool read_only)
+{
+    size_t count = 0;
+    plait_run *runs = runs_of_view(folded, first, &count);
+    if (!runs)
+        return NULL;
+    plait_pieces *pieces = NULL;
+    plait_status status = plait_pieces_runs(runs, count, &pieces);
+    PyMem_Free(runs);
+    return wrap(status, pieces, read_only);
+}
+
 static PyObject *list_of_view(PyObject *handle, struct array *view)
 {
     plait_run first = {.region = handle_get(handle, REGION)};
@@ -267,14 +279,7 @@ static PyObject *list_of_view(PyObject *handle, struct array *view)
     bool inside = info.memory == view->memory && first.offset < info.size;
     if (info.remote || (view->item_bytes && !inside))
         return raise_error(PLAIT_ERR_RANGE, "the array is not a view of this region's memory");
-    size_t count = 0;
-    plait_run *runs = runs_of_view(view, first, &count);
-    if (!runs)
-        return NULL;
-    plait_pieces *pieces = NULL;
-    plait_status status = plait_pieces_runs(runs, count, &pieces);
-    PyMem_Free(runs);
-    return wrap(status, pieces, as_handle(handle)->read_only || view->read_only);
+    return list_of_layout(view, first, as_handle(handle)->read_only || view->read_only);
 }
 
 static PyObject *pieces_view(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -286,6 +291,63 @@ static PyObject *pieces_view(PyObject *Py_UNUSED(module), PyObject *arguments)
         return NULL;
     PyObject *handle = list_of_view(region, &view);
     loan_end(loan);
+    return handle;
+}
+
+/* `dimensions` has a (count, stride in bytes) for each. */
+static bool read_layout(PyObject *dimensions, struct array *layout)
+{
+    if (PyTuple_Size(dimensions) > MAX_DIMENSIONS)
+        return raise_error(PLAIT_ERR_LIMIT, "an array has at most %d dimensions", MAX_DIMENSIONS);
+    layout->dimensions = (int)PyTuple_Size(dimensions);
+    layout->item_count = 1;
+    int64_t bytes = layout->item_bytes;
+    for (int i = 0; i < layout->dimensions; i++) {
+        if (!PyArg_Parse(PyTuple_GetItem(dimensions, i), "(O&l)", parse_amount, &layout->shape[i],
+                         &layout->stride_bytes[i]))
+            return false;
+        if (__builtin_mul_overflow(bytes, layout->shape[i], &bytes) ||
+            __builtin_mul_overflow(layout->item_count, layout->shape[i], &layout->item_count))
+            return raise_error(PLAIT_ERR_LIMIT, "the array's size does not fit in 63 bits");
+    }
+    return true;
+}
+
+/* As a view, but of any region, and with no memory behind it. */
+static PyObject *pieces_layout(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *region, *dimensions;
+    plait_run first = {0};
+    struct array layout = {0};
+    if (!PyArg_ParseTuple(arguments, "OO&O&O!", &region, parse_amount, &first.offset, parse_amount,
+                          &layout.item_bytes, &PyTuple_Type, &dimensions) ||
+        !read_layout(dimensions, &layout) || !(first.region = handle_get(region, REGION)))
+        return NULL;
+    array_fold(&layout);
+    if (!layout.item_bytes)
+        first.offset = 0;
+    return list_of_layout(&layout, first, as_handle(region)->read_only);
+}
+
+static PyObject *pieces_join(PyObject *Py_UNUSED(module), PyObject *tuple)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    plait_pieces **lists = count < 0 ? NULL : allocate(count, sizeof *lists);
+    bool valid = lists != NULL;
+    bool read_only = false;
+    for (Py_ssize_t i = 0; valid && i < count; i++) {
+        PyObject *item = PyTuple_GetItem(tuple, i);
+        lists[i] = handle_get(item, PIECES);
+        valid = lists[i] != NULL;
+        read_only |= valid && as_handle(item)->read_only;
+    }
+    PyObject *handle = NULL;
+    if (valid) {
+        plait_pieces *pieces = NULL;
+        plait_status status = plait_pieces_join(lists, count, &pieces);
+        handle = wrap(status, pieces, read_only);
+    }
+    PyMem_Free(lists);
     return handle;
 }
 
@@ -301,6 +363,8 @@ PyMethodDef pieces_functions[] = {
     {"pieces_run", pieces_run, METH_VARARGS, NULL},
     {"pieces_table", pieces_table, METH_VARARGS, NULL},
     {"pieces_view", pieces_view, METH_VARARGS, NULL},
+    {"pieces_layout", pieces_layout, METH_VARARGS, NULL},
+    {"pieces_join", pieces_join, METH_O, NULL},
     {"pieces_bytes", pieces_bytes, METH_O, NULL},
     {0},
 };

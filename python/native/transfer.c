@@ -78,17 +78,28 @@ static PyObject *notify(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *handle = NULL;
     Py_buffer message;
-    if (!PyArg_ParseTuple(arguments, "Os*", &handle, &message))
+    unsigned queue = 0;
+    if (!PyArg_ParseTuple(arguments, "Os*|I", &handle, &message, &queue))
         return NULL;
     plait_peer *peer = handle_get(handle, PEER);
     PyObject *posted = NULL;
     if (peer) {
         plait_transfer *transfer = NULL;
-        plait_status status = plait_notify(peer, message.buf, message.len, &transfer);
+        plait_status status = plait_queue_notify(peer, queue, message.buf, message.len, &transfer);
         posted = handle_new(status, TRANSFER, transfer);
     }
     PyBuffer_Release(&message);
     return posted;
+}
+
+static PyObject *ping(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    plait_peer *peer = handle_get(handle, PEER);
+    if (!peer)
+        return NULL;
+    plait_transfer *transfer = NULL;
+    plait_status status = plait_ping(peer, &transfer);
+    return handle_new(status, TRANSFER, transfer);
 }
 
 /* True after success, and False while the transfer runs. */
@@ -159,6 +170,7 @@ static PyObject *transfer_describe(PyObject *Py_UNUSED(module), PyObject *handle
 PyMethodDef transfer_functions[] = {
     {"post", post, METH_VARARGS, NULL},
     {"notify", notify, METH_VARARGS, NULL},
+    {"ping", ping, METH_O, NULL},
     {"transfer_wait", transfer_wait, METH_VARARGS, NULL},
     {"transfer_done", transfer_done, METH_O, NULL},
     {"transfer_cancel", transfer_cancel, METH_O, NULL},

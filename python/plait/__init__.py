@@ -32,9 +32,12 @@ from ._errors import (
     UnconfirmedError,
     UnreachableError,
 )
-from ._memory import Grant, Pieces, Region, blocks, ranges
+from ._memory import Array, Grant, Pieces, Region, blocks, join, ranges
+from ._notifications import Notification
 from ._pairs import Pair
 from ._peer import Peer
+from ._receiving import Received
+from ._sending import Send
 from ._settings import BackendInfo, backend_info
 from ._transfer import Transfer, TransferInfo
 
@@ -42,6 +45,7 @@ __version__ = _native.version
 __all__ = [
     "AccessError",
     "Agent",
+    "Array",
     "AuthError",
     "BackendInfo",
     "BusyError",
@@ -56,6 +60,7 @@ __all__ = [
     "LimitError",
     "NoMemoryError",
     "NotFoundError",
+    "Notification",
     "Pair",
     "Peer",
     "PendingError",
@@ -63,7 +68,9 @@ __all__ = [
     "ProtocolError",
     "Rail",
     "RangeError",
+    "Received",
     "Region",
+    "Send",
     "StaleError",
     "SystemCallError",
     "Transfer",
@@ -72,6 +79,7 @@ __all__ = [
     "UnreachableError",
     "backend_info",
     "blocks",
+    "join",
     "ranges",
 ]
 

@@ -5,16 +5,19 @@ from __future__ import annotations
 import atexit
 import math
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, TypeVar
 
-from . import _arrays, _cuda_streams, _native, _waiting
+from . import _arrays, _cuda_streams, _event_loop, _native, _waiting
 from ._closing import Closable
 from ._counters import Counters, as_counters
-from ._errors import InvalidError, StaleError
+from ._errors import InvalidError
 from ._memory import Access, Grant, Pieces, Region, Side, access_code, as_pieces, gather
+from ._notifications import Notifications, Senders
 from ._peer import Bytes, Peer
+from ._receiving import Received, Receiver
+from ._sending import Sends
 from ._settings import Backend, Setting, as_pairs
 from ._transfer import Transfer, release_dropped
 
@@ -55,7 +58,7 @@ class Agent(Closable):
     `rails=["eth1", "eth2"]`, `peer_timeout=10`. `port` is the one that the agent got.
     """
 
-    __slots__ = ("_children", "_kept_regions", "name", "port")
+    __slots__ = ("_children", "_kept_regions", "_receiver", "_senders", "_sends", "name", "port")
 
     def __init__(
         self,
@@ -68,6 +71,7 @@ class Agent(Closable):
         self._handle = _agents.add(_native.agent_create(name, listen, as_pairs(settings)))
         self._children = _Handles()
         self._kept_regions: set[_native.Handle] = set()
+        self._senders, self._sends, self._receiver = Senders(), Sends(self._handle), Receiver()
         self.name, self.port = _native.agent_describe(self._handle)
 
     def metadata(self) -> bytes:
@@ -143,6 +147,13 @@ class Agent(Closable):
             handle = _native.connect_metadata(self._handle, bytes(memoryview(target)))
         return Peer(self._children.add(handle), self)
 
+    async def connect_async(self, target: str | Bytes, /, *, timeout: float | None = 30) -> Peer:
+        """`connect` for asyncio. Cancelling the task ends the attempt."""
+        if not isinstance(target, str):
+            return self.connect(target)
+        connect = partial(_native.connect_address, self._handle, target)
+        return Peer(self._children.add(await _event_loop.fetch(connect, timeout)), self)
+
     def write(
         self,
         local: Side,
@@ -155,8 +166,8 @@ class Agent(Closable):
     ) -> Transfer:
         """Posts a copy from `local` to `remote`. They need equal totals, not equal pieces.
 
-        Each side is a list of pieces, a whole region, or a list of whole regions. `notify` reaches
-        the peer after the last byte is placed. After `timeout` the transfer ends with
+        Each side is a list of pieces, a whole region, an `Array`, or a list of those. `notify`
+        reaches the peer after the last byte is placed. After `timeout` the transfer ends with
         `DeadlineError`. `backend` forces one; by default it is the first in the setting `backends`
         that the peer and both sides have.
 
@@ -198,35 +209,47 @@ class Agent(Closable):
         timeout_ms = 0
         if timeout is not None:
             timeout_ms = math.ceil(min(_waiting.checked(timeout) * 1000, _LONGEST_DEADLINE_MS)) or 1
-        if stream is not None:
-            stream = _cuda_streams.given_stream(stream)
-        elif producers := local._find_producers():
-            stream = _cuda_streams.current_stream(producers)
+        if stream is not None or local._find_producers():
+            stream = _cuda_streams.to_follow(stream, local._find_producers())
         handle = _native.post(
             reads, peer._handle, local._handle, remote._handle, notify, timeout_ms, stream, backend
         )
         return Transfer(handle, (peer, local))
 
-    def notifications(self, timeout: float | None = None) -> Iterator[tuple[str, bytes]]:
-        """Yields (sender's name, message) as each arrives, until `timeout` has passed.
+    def notifications(self, timeout: float | None = None) -> Notifications:
+        """Yields each `Notification`, a (sender's name, message), until `timeout` has passed.
 
         With 0 it yields those that wait now, and with None it goes on until the agent is closed.
-        Leaving the loop loses none, so `next(agent.notifications())` takes just one.
+        Leaving the loop loses none, so `next(agent.notifications())` takes just one. Under asyncio
+        use `async for`, or `await anext(agent.notifications())`.
         """
         _native.agent_describe(self._handle)  # a closed agent is an error here, not an empty loop
-        return self._arrivals(_waiting.deadline_after(timeout))
+        return Notifications(self, _waiting.deadline_after(timeout))
 
-    def _arrivals(self, deadline: float) -> Iterator[tuple[str, bytes]]:
-        while True:
-            turn_ms = _waiting.turn_ms(deadline)
-            try:
-                notification = _native.notification_take(self._handle, turn_ms)
-            except StaleError:
-                return
-            if notification:
-                yield notification
-            elif not turn_ms:
-                return
+    def receive(
+        self,
+        timeout: float | None = None,
+        *,
+        device: object = None,
+        max_bytes: int | None = None,
+    ) -> Received:
+        """The next tensor that any peer has sent with `Peer.send`, in newly allocated memory.
+
+        That is host memory, unless `device` names one of PyTorch's. A tensor of more than
+        `max_bytes`, by default 8 GiB, is refused with `LimitError` at both ends. After `timeout`
+        it raises `PendingError`; a tensor that is arriving goes on, and the next call returns it.
+        """
+        return self._receiver.receive(self, timeout, device, max_bytes)
+
+    async def receive_async(
+        self,
+        timeout: float | None = None,
+        *,
+        device: object = None,
+        max_bytes: int | None = None,
+    ) -> Received:
+        """`receive` for asyncio. Cancelling the task loses no tensor."""
+        return await self._receiver.receive_async(self, timeout, device, max_bytes)
 
     def counters(self) -> list[Counters]:
         """A snapshot of the traffic with each peer, posted and served, and of each rail's part."""
@@ -239,6 +262,8 @@ class Agent(Closable):
     def close(self) -> None:
         """Cancels the transfers, closes the regions, grants and peers, and stops the threads."""
         self._handle.close()
+        self._sends.cancel()
+        self._receiver.clear()
         self._children.close()
         self._kept_regions.clear()
         release_dropped(math.inf)

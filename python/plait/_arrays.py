@@ -30,17 +30,27 @@ def _lies_in_its_storage(tensor: Any) -> bool:
     return bool((last + 1) * tensor.element_size() <= storage.nbytes() and storage.data_ptr())
 
 
-def _torch_capsule(tensor: Any) -> object:
-    """Tensor.__dlpack__ refuses parameters, and tensors that are not on the current GPU."""
-    torch = sys.modules["torch"]
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+def check_tensor(tensor: Any) -> None:
+    """Refuses one that has no strided memory of its own to read."""
+    if is_instance(tensor, "torch.distributed.tensor", "DTensor"):
+        raise InvalidError(
+            "a DTensor has no memory of its own: use its .to_local() for this rank's shard, or "
+            "give the state dict to plait.Publisher, which reshards it"
+        )
+    if tensor.layout != sys.modules["torch"].strided or tensor.is_nested or tensor.is_quantized:
         raise InvalidError("a sparse, nested or quantized tensor has no strided layout")
-    if tensor.is_conj() or tensor.is_neg():
-        raise InvalidError("the tensor's conjugation or negation is not in its memory; resolve it")
     if not (tensor.is_cpu or tensor.is_cuda):
         raise InvalidError(f"the tensor is on {tensor.device}, in neither host nor CUDA memory")
     if tensor.numel() and not _lies_in_its_storage(tensor):
         raise InvalidError("the tensor's storage was freed or shrunk, or it has none of its own")
+
+
+def _torch_capsule(tensor: Any) -> object:
+    """Tensor.__dlpack__ refuses parameters, and tensors that are not on the current GPU."""
+    torch = sys.modules["torch"]
+    check_tensor(tensor)
+    if tensor.is_conj() or tensor.is_neg():
+        raise InvalidError("the tensor's conjugation or negation is not in its memory; resolve it")
     if tensor.is_floating_point() and tensor.element_size() == 1:
         # Older releases cannot export FP8, and as integers it would pass for indices.
         tensor = tensor.view(torch.bool)

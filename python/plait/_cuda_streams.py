@@ -113,3 +113,10 @@ def given_stream(stream: Any) -> object:
     if any(_arrays.is_instance(stream, "cupy.cuda", name) for name in ("Stream", "ExternalStream")):
         return Stream(stream.ptr)
     return stream
+
+
+def to_follow(stream: object, producers: Collection[Producer]) -> object:
+    """The user's `stream`, or by default that of the producers, of whom there must be one."""
+    if stream is None:
+        return current_stream(producers)
+    return given_stream(stream)

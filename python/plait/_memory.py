@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from operator import index
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, Literal, SupportsIndex, get_args
 
-from . import _arrays, _native
+from . import _arrays, _dtypes, _native, _shapes
 from ._closing import Closable
 from ._cuda_streams import Producer
 from ._errors import InvalidError, RangeError
@@ -25,7 +26,20 @@ def access_code(access: Access) -> int:
     return _ACCESS.index(access)
 
 
-class Pieces:
+class _Joinable:
+    __slots__ = ()
+
+    def _as_pieces(self) -> Pieces:
+        raise NotImplementedError
+
+    def __add__(self, other: _Joinable) -> Pieces:
+        """These pieces and then the other's; see `plait.join`."""
+        if not isinstance(other, _Joinable):
+            return NotImplemented
+        return join((self._as_pieces(), other._as_pieces()))
+
+
+class Pieces(_Joinable):
     """An ordered list of byte ranges. It never changes, and serves any number of transfers."""
 
     __slots__ = ("_handle", "_producers", "_regions")
@@ -34,6 +48,9 @@ class Pieces:
         self._handle = handle
         self._regions = regions
         self._producers: tuple[Producer, ...] | None = None
+
+    def _as_pieces(self) -> Pieces:
+        return self
 
     def _find_producers(self) -> tuple[Producer, ...]:
         """Who lent its GPU memory. It is kept, so a list's later posts do not read its regions."""
@@ -59,7 +76,43 @@ class Pieces:
         return f"<plait.Pieces of {self.nbytes} bytes>"
 
 
-class Region(Closable):
+class Array(_Joinable):
+    """A region seen as an array, from `Region.array`. In a transfer it means its items, row by row.
+
+    Integers, slices, `...` and None index it as they do in NumPy, and give another.
+    """
+
+    __slots__ = ("_layout", "_pieces", "_region")
+
+    def __init__(self, region: Region, layout: _shapes.Layout) -> None:
+        self._region, self._layout = region, layout
+        self._pieces: Pieces | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
+        return tuple(count for count, _ in self._layout.dimensions)
+
+    @property
+    def nbytes(self) -> int:
+        """The total of its items' sizes."""
+        return math.prod(self.shape) * self._layout.itemsize
+
+    def __getitem__(self, key: object) -> Array:
+        return Array(self._region, _shapes.select(self._layout, key))
+
+    def _as_pieces(self) -> Pieces:
+        """Made at the first use, since a view on the way to another may take many more runs."""
+        if self._pieces is None:
+            made = _native.pieces_layout(self._region._handle, *self._layout)
+            self._pieces = Pieces(made, (self._region,))
+        return self._pieces
+
+    def __repr__(self) -> str:
+        return f"<plait.Array of shape {self.shape} in {self._region!r}>"
+
+
+class Region(Closable, _Joinable):
     """Registered memory, from `Agent.register` or from a peer. In a transfer it means all of it.
 
     `name` is None if it has none. `address` and `device`, a GPU's number or None for host memory,
@@ -127,6 +180,24 @@ class Region(Closable):
         """The items of a view of this local region's memory, in the view's row-major order."""
         return Pieces(_native.pieces_view(self._handle, _arrays.lend(array)), (self,))
 
+    def array(
+        self,
+        shape: Iterable[SupportsIndex] | SupportsIndex,
+        dtype: object,
+        *,
+        offset: int | None = None,
+    ) -> Array:
+        """This region as a row-major array, to be sliced: `remote.array(shape, 2)[:, 512:1024]`.
+
+        `dtype` is NumPy's or PyTorch's, its name, or its size in bytes. One size may be -1. The
+        array must fill the region, unless `offset` says at which byte it starts.
+        """
+        itemsize = _dtypes.itemsize_of(dtype)
+        return Array(self, _shapes.row_major(shape, itemsize, offset, self.nbytes))
+
+    def _as_pieces(self) -> Pieces:
+        return self[:]
+
     def export(self) -> bytes:
         """This local region, for `Peer.import_regions`. Whoever holds it has its `access`."""
         return _native.region_export(self._handle)
@@ -192,17 +263,37 @@ def ranges(regions: Iterable[Region], rows: object) -> Pieces:
     return Pieces(_native.pieces_table(handles, _arrays.lend_table(rows)), listed)
 
 
-Side = Pieces | Region | Sequence[Region]
+Part = Pieces | Region | Array
+Side = Part | Sequence[Part]
+
+
+def join(parts: Iterable[Side]) -> Pieces:
+    """One list of the pieces of each part in turn: lists, whole regions or arrays.
+
+    They are all of one agent or one peer, and all in host memory or all on one GPU.
+    """
+    if isinstance(parts, _Joinable):
+        raise TypeError(f"expected a list of parts to join, not one {type(parts).__name__}")
+    lists = [as_pieces(part) for part in parts]
+    if not lists:
+        raise InvalidError("nothing was given to join")
+    regions: dict[Region, None] = {}
+    # Selections of one list share its regions, which may be many.
+    for listed in {id(each._regions): each._regions for each in lists}.values():
+        regions.update(dict.fromkeys(listed))
+    if len({region._owner for region in regions}) > 1:
+        raise InvalidError("a list cannot mix regions of different agents or peers")
+    return Pieces(_native.pieces_join(tuple(each._handle for each in lists)), tuple(regions))
 
 
 def as_pieces(side: Side) -> Pieces:
-    if isinstance(side, Pieces):
-        return side
-    if isinstance(side, Region):
-        return side[:]
+    if isinstance(side, _Joinable):
+        return side._as_pieces()
     if isinstance(side, list | tuple):
-        listed, _ = gather(side)
-        return ranges(listed, [(0, region.nbytes, i) for i, region in enumerate(listed)])
+        regions = [part for part in side if isinstance(part, Region)]
+        if len(regions) < len(side):
+            return join(side)
+        return ranges(regions, [(0, region.nbytes, i) for i, region in enumerate(regions)])
     raise TypeError(f"expected regions or pieces of them, not {type(side).__name__}; register it")
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections import deque
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
-from . import _native, _waiting
-from ._errors import Error, PendingError, SystemCallError
+from . import _event_loop, _native, _waiting
+from ._errors import PendingError, SystemCallError
+from ._operation import Operation
 from ._settings import Backend
 
 _PATHS = (
@@ -30,7 +30,6 @@ _PATHS = (
 # An awaited transfer holds a descriptor for the rest of its life. Past this many, the others poll,
 # so that a large gather() leaves descriptors for the sockets.
 _MOST_DESCRIPTORS = 256
-_FIRST_POLL_S, _LONGEST_POLL_S = 0.001, 0.02
 _with_descriptor: weakref.WeakSet[Transfer] = weakref.WeakSet()
 
 # Transfers that were dropped while they ran, each with the peer and the memory that it needs.
@@ -76,17 +75,18 @@ class TransferInfo:
     wire_bytes: int  # what the placed bytes took on the wire, after compression
 
 
-class Transfer:
+class Transfer(Operation):
     """A READ, a WRITE or a notification. Wait for it, await it, or drop it and it goes on.
 
     A `with` block ends only when the transfer has; an exception in the block cancels it first.
     """
 
-    __slots__ = ("__weakref__", "_handle", "_needs")
+    __slots__ = ("_descriptor_taken", "_handle", "_needs")
 
     def __init__(self, handle: _native.Handle, needs: object) -> None:
         self._handle = handle
         self._needs = needs
+        self._callbacks, self._descriptor_taken = (), False
         if _dropped:
             release_dropped()
 
@@ -119,7 +119,9 @@ class Transfer:
 
     def _descriptor_to_watch(self) -> int | None:
         # A loop takes one reader for a descriptor, so a second waiter polls too.
-        if self.done() or self in _with_descriptor or len(_with_descriptor) >= _MOST_DESCRIPTORS:
+        if self.done() or self._descriptor_taken:
+            return None
+        if self not in _with_descriptor and len(_with_descriptor) >= _MOST_DESCRIPTORS:
             return None
         _with_descriptor.add(self)
         try:
@@ -127,51 +129,18 @@ class Transfer:
         except SystemCallError:  # none is left, which is not the transfer's failure
             return None
 
-    async def _until_done(self) -> None:
-        import asyncio  # slow to import, and whoever awaits has done so
+    def _watch(self, callback: Callable[[], None]) -> _event_loop.Stop:
+        descriptor = self._descriptor_to_watch()
+        watch = _event_loop.Watch(self.done, descriptor, callback)
+        if descriptor is None:
+            return watch.stop
+        self._descriptor_taken = True
 
-        if (descriptor := self._descriptor_to_watch()) is not None:
-            loop, ended = asyncio.get_running_loop(), asyncio.Event()
-            loop.add_reader(descriptor, ended.set)
-            try:
-                await ended.wait()
-            finally:
-                loop.remove_reader(descriptor)
-        pause = _FIRST_POLL_S
-        while not self.done():
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_POLL_S)
+        def stop() -> None:
+            watch.stop()
+            self._descriptor_taken = False
 
-    def __await__(self) -> Generator[Any, None, None]:
-        """Like `wait`. Cancelling the task cancels the transfer, and waits for its end."""
-        import asyncio
-
-        try:
-            yield from self._until_done().__await__()
-        except asyncio.CancelledError:
-            self.cancel()
-            # A cancel scope, as in AnyIO, cancels again at every await.
-            while not self.done():
-                with suppress(asyncio.CancelledError):
-                    yield from self._until_done().__await__()
-            raise
-        self.wait()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        try:
-            if failure is None:
-                self.wait()
-        finally:
-            if not self.done():  # the block failed, or Ctrl-C came during the wait
-                self.cancel()
-                with suppress(Error):
-                    self.wait()
-
-    def __repr__(self) -> str:
-        return f"<plait.Transfer, {'ended' if self.done() else 'running'}>"
+        return stop
 
     # The defaults outlive the module's globals at exit.
     def __del__(self, done: Any = _native.transfer_done, drop: Any = _dropped.append) -> None:

@@ -6,6 +6,7 @@
 #include "base/nvtx.h"
 #include "base/options.h"
 #include "channel/tcp/tls.h"
+#include "control/greeting.h"
 #include "control/metrics_server.h"
 #include "discovery/nixl/frame.h"
 
@@ -23,7 +24,8 @@ static void free_agent(struct runtime *runtime)
 {
     plait_agent *agent = container_of(runtime, plait_agent, runtime);
     backends_free(&agent->backends);
-    inbox_destroy(&agent->runtime.inbox);
+    for (unsigned i = 0; i < PLAIT_QUEUE_COUNT; i++)
+        inbox_destroy(&agent->runtime.inboxes[i]);
     counters_destroy(&agent->runtime.counters);
     free(agent->runtime.loops);
     tls_context_free(agent->runtime.tls);
@@ -95,6 +97,7 @@ static plait_status start(plait_agent *agent, const plait_agent_options *options
     struct metrics_config metrics = {settings->metrics, agent->runtime.name,
                                      &agent->runtime.counters, &agent->runtime.logger};
     if (random_fill(&agent->runtime.identity, sizeof agent->runtime.identity, error) ||
+        identity_for_replies(&agent->runtime.identity, &agent->runtime.reply_identity, error) ||
         tls_context_new(&agent->runtime.tls, error) || network_open(&agent->network, error) ||
         network_open_port(&agent->runtime, port, options->listen, error) ||
         start_loops(agent, error) ||
@@ -140,7 +143,8 @@ plait_status plait_agent_create(const plait_agent_options *given, plait_agent **
     made->runtime.serial = next_serial();
     registry_init(&made->runtime.registry);
     network_init(&made->network, &made->runtime);
-    inbox_init(&made->runtime.inbox);
+    for (unsigned i = 0; i < PLAIT_QUEUE_COUNT; i++)
+        inbox_init(&made->runtime.inboxes[i]);
     made->runtime.destroy = free_agent;
     pthread_rwlock_init(&made->runtime.host_lock, NULL);
     counters_init(&made->runtime.counters);
@@ -169,7 +173,8 @@ void plait_agent_destroy(plait_agent *agent)
     backends_stop(&agent->backends);
     registry_close(&agent->runtime.registry);
     gpus_close(&agent->runtime.gpus);
-    inbox_close(&agent->runtime.inbox);
+    for (unsigned i = 0; i < PLAIT_QUEUE_COUNT; i++)
+        inbox_close(&agent->runtime.inboxes[i]);
     agent_release(agent);
 }
 
@@ -181,28 +186,6 @@ const char *plait_agent_name(const plait_agent *agent)
 uint16_t plait_agent_port(const plait_agent *agent)
 {
     return agent ? agent->listener.port.address.port : 0;
-}
-
-plait_status plait_notification_take(plait_agent *agent, int64_t timeout_ms,
-                                     plait_notification **notification)
-{
-    REQUIRE(agent && notification);
-    if (fork_check(agent->runtime.fork_epoch, last_error()))
-        return last_error()->status;
-    ref_take(&agent->runtime.references);
-    plait_status status =
-        inbox_take(&agent->runtime.inbox, deadline_after_ms(clock_now_ns(), timeout_ms),
-                   notification, last_error());
-    agent_release(agent);
-    return status;
-}
-
-plait_status plait_notification_fd(plait_agent *agent, int *fd)
-{
-    REQUIRE(agent && fd);
-    if (fork_check(agent->runtime.fork_epoch, last_error()))
-        return last_error()->status;
-    return inbox_descriptor(&agent->runtime.inbox, fd, last_error());
 }
 
 plait_status plait_agent_counters(plait_agent *agent, plait_counters **first)

@@ -4,8 +4,10 @@
 #include "backend/link/initiator/initiator.h"
 #include "base/fork.h"
 #include "base/options.h"
+#include "control/contact.h"
 #include "discovery/nixl/blob.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 plait_status peer_lock_valid(plait_peer *peer, struct error *error)
@@ -29,6 +31,8 @@ static const char *why_unusable(const plait_peer *peer, const struct posting *po
         return settings_offer(&peer->agent->runtime.settings, id)
                    ? "the peer does not offer it"
                    : "it is not in the setting `backends`";
+    if ((posting->queue || posting->pings) && backend_table[id] != &link_backend_ops)
+        return "it has no pings, and only the program's own queue of notifications";
     if (backend_table[id]->why_unusable && posting->remote &&
         (posting->local->lacks_backend_key || posting->remote->lacks_backend_key))
         return backend_table[id]->why_unusable(posting);
@@ -225,6 +229,31 @@ plait_status plait_connect_metadata(plait_agent *agent, const void *bytes, size_
     if (peer_new(agent, &made, last_error()))
         return last_error()->status;
     return peer_keep_or_close(plait_peer_update(made, bytes, size), made, peer);
+}
+
+plait_status plait_connect_back(plait_agent *agent, const char *sender,
+                                const uint8_t return_address[PLAIT_ADDRESS_SIZE], plait_peer **peer)
+{
+    REQUIRE(agent && sender && peer);
+    struct error *error = last_error();
+    if (!return_address)
+        return fail(error, PLAIT_ERR_INVALID,
+                    "the notification from \"%.64s\" came by a backend that has no return "
+                    "addresses; connect to that agent, and notify it",
+                    sender);
+    struct contact contact;
+    plait_peer *made = NULL;
+    if (contact_read(return_address, &contact, error) || peer_new(agent, &made, error))
+        return error->status;
+    struct metadata *metadata = malloc(sizeof *metadata);
+    if (!metadata)
+        return peer_keep_or_close(fail_no_memory(error), made, peer);
+    *metadata = (struct metadata){.identity = contact.identity,
+                                  .has_contact = true,
+                                  .endpoints = contact.endpoints,
+                                  .from_return_address = true};
+    snprintf(metadata->name, sizeof metadata->name, "%s", sender);
+    return peer_keep_or_close(peer_adopt(made, metadata, NULL, error), made, peer);
 }
 
 static void drop_backends(plait_peer *peer, plait_status status, const char *reason)

@@ -21,6 +21,10 @@ static plait_status plan_by_token(plait_peer *peer, struct fetch_plan *plan, str
         status = fail(error, PLAIT_ERR_INVALID,
                       "NIXL's metadata does not say where to fetch more; give the new metadata to "
                       "plait_peer_update(), or connect to nixl://HOST:PORT");
+    else if (peer->metadata->from_return_address)
+        status = fail(error, PLAIT_ERR_AUTH,
+                      "a return address does not give the sender's metadata; have it send that, or "
+                      "exported regions");
     else
         status = link_backend_plan_routes(peer->agent->link, peer_link(peer),
                                           &peer->metadata->endpoints, &plan->routes, error);

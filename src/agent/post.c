@@ -93,10 +93,25 @@ plait_status plait_read(plait_peer *peer, plait_pieces *local, plait_pieces *rem
 plait_status plait_notify(plait_peer *peer, const void *message, size_t size,
                           plait_transfer **transfer)
 {
+    return plait_queue_notify(peer, 0, message, size, transfer);
+}
+
+plait_status plait_queue_notify(plait_peer *peer, unsigned queue, const void *message, size_t size,
+                                plait_transfer **transfer)
+{
     REQUIRE(peer);
     REQUIRE(message || !size);
+    REQUIRE(queue < PLAIT_QUEUE_COUNT);
     struct posting posting = {
         .op = OP_WRITE,
-        .options = {.notification = message ? message : "", .notification_size = size}};
+        .options = {.notification = message ? message : "", .notification_size = size},
+        .queue = (uint8_t)queue};
+    return post(peer, &posting, transfer);
+}
+
+plait_status plait_ping(plait_peer *peer, plait_transfer **transfer)
+{
+    REQUIRE(peer);
+    struct posting posting = {.op = OP_WRITE, .options.notification = "", .pings = true};
     return post(peer, &posting, transfer);
 }

@@ -21,8 +21,8 @@ plait_status plait_stream_connect(plait_agent *agent, const uint8_t address[PLAI
                                   plait_stream **stream)
 {
     REQUIRE(agent && address && stream);
-    struct stream_address far;
-    if (stream_address_read(address, &far, last_error()) || agent_enter(agent, last_error()))
+    struct contact far;
+    if (contact_read(address, &far, last_error()) || agent_enter(agent, last_error()))
         return last_error()->status;
     plait_status status = stream_start(&agent->streams, &far, stream, last_error());
     if (!status)

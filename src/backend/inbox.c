@@ -9,7 +9,9 @@
 #include <sys/eventfd.h>
 
 enum {
-    CAPACITY_BYTES = 16 * MIB
+    CAPACITY_BYTES = 16 * MIB,
+    /* What each counts for beside its text: about a quarter of the memory that it takes. */
+    OVERHEAD_BYTES = 48,
 };
 
 void inbox_init(struct inbox *inbox)
@@ -33,6 +35,9 @@ void inbox_close(struct inbox *inbox)
 {
     lock_acquire(&inbox->lock);
     inbox->closed = true;
+    /* Whoever watches a duplicate would not see it close. */
+    if (inbox->fd >= 0)
+        eventfd_write(inbox->fd, 1);
     descriptor_close(&inbox->fd);
     lock_release(&inbox->lock);
     inbox_announce(inbox);
@@ -57,7 +62,7 @@ plait_status inbox_reserve(struct inbox *inbox, const char *sender, uint32_t siz
 {
     /* A zero byte after the message lets users print one that is text. */
     size_t sender_size = strlen(sender) + 1;
-    size_t cost = sizeof **queued + size + 1 + sender_size;
+    size_t cost = OVERHEAD_BYTES + size + 1 + sender_size;
     lock_acquire(&inbox->lock);
     bool fits = inbox->cost + cost <= CAPACITY_BYTES;
     if (fits)
@@ -66,7 +71,7 @@ plait_status inbox_reserve(struct inbox *inbox, const char *sender, uint32_t siz
     if (!fits)
         return fail(error, PLAIT_ERR_BUSY, "its notification queue is full (%d MiB)",
                     CAPACITY_BYTES / MIB);
-    struct notification *made = malloc(cost);
+    struct notification *made = malloc(sizeof *made + size + 1 + sender_size);
     if (!made) {
         refund(inbox, cost);
         return fail_no_memory(error);

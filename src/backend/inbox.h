@@ -1,4 +1,4 @@
-/* The notifications that have arrived and that the user has not taken. Any thread. */
+/* One queue of notifications that have arrived and that the user has not taken. Any thread. */
 #ifndef PLAIT_BACKEND_INBOX_H
 #define PLAIT_BACKEND_INBOX_H
 
@@ -11,6 +11,7 @@ struct notification {
     plait_notification handle;
     struct list queued;
     size_t cost;
+    uint8_t return_address[PLAIT_ADDRESS_SIZE];
     uint8_t message[];
 };
 

@@ -1,6 +1,7 @@
 #include "backend/runtime.h"
 
 #include "base/fork.h"
+#include "control/contact.h"
 #include "topology/affinity.h"
 
 plait_status runtime_enter(struct runtime *runtime, struct error *error)
@@ -40,4 +41,11 @@ struct endpoints runtime_endpoints(struct runtime *runtime)
     struct endpoints copy = runtime->endpoints;
     pthread_rwlock_unlock(&runtime->host_lock);
     return copy;
+}
+
+void runtime_return_address(struct runtime *runtime, uint8_t address[PLAIT_ADDRESS_SIZE])
+{
+    struct contact contact = {.identity = runtime->reply_identity,
+                              .endpoints = runtime_endpoints(runtime)};
+    contact_write(&contact, address);
 }

@@ -21,7 +21,7 @@ struct runtime {
     struct gate running; /* held by calls that start something; never across a wait for a peer */
 
     char name[PLAIT_MAX_NAME + 1];
-    struct identity identity;
+    struct identity identity, reply_identity;
     SSL_CTX *tls;
     struct settings settings;
     struct logger logger;
@@ -34,7 +34,7 @@ struct runtime {
 
     struct registry registry;
     struct gpus gpus;
-    struct inbox inbox;
+    struct inbox inboxes[PLAIT_QUEUE_COUNT];
     struct counters counters;
 
     /* The first is the control thread: the listener, the timers and every express channel. It is
@@ -52,5 +52,6 @@ void runtime_release(struct runtime *runtime);
 /* Its name is empty, and its node unknown, if no interface has the address. */
 struct interface runtime_find_interface(struct runtime *runtime, const struct address *address);
 struct endpoints runtime_endpoints(struct runtime *runtime);
+void runtime_return_address(struct runtime *runtime, uint8_t address[PLAIT_ADDRESS_SIZE]);
 
 #endif

@@ -12,6 +12,8 @@ struct posting {
     enum operation op;
     plait_pieces *local, *remote; /* NULL for a notification alone */
     plait_transfer_options options;
+    uint8_t queue; /* of the notification */
+    bool pings;    /* the peer only answers the notification, which is empty */
 };
 
 struct handle_ops {

@@ -42,6 +42,9 @@ static void explain_wrong_key(enum key_kind kind, struct error *error)
     if (kind == KEY_TOKEN)
         fail(error, PLAIT_ERR_AUTH, "the other end does not hold the metadata's token (%s)",
              error->text);
+    if (kind == KEY_REPLY)
+        fail(error, PLAIT_ERR_AUTH, "the other end does not hold the return address's token (%s)",
+             error->text);
 }
 
 enum io_result dial_step(struct dial *dial, struct tcp_connection *connection)

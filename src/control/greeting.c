@@ -1,5 +1,16 @@
 #include "control/greeting.h"
 
+plait_status identity_for_replies(const struct identity *identity, struct identity *for_replies,
+                                  struct error *error)
+{
+    struct digest derived;
+    if (hmac_sha256(&identity->token, ID_SIZE, "PLAITRPL", MAGIC_SIZE, &derived, error))
+        return error->status;
+    for_replies->incarnation = identity->incarnation;
+    memcpy(&for_replies->token, &derived, ID_SIZE);
+    return PLAIT_OK;
+}
+
 void greeting_write(struct writer *out, const char *magic, uint16_t version)
 {
     write_bytes(out, magic, MAGIC_SIZE);
@@ -29,7 +40,7 @@ plait_status request_make(const char *magic, const struct credential *credential
     struct reader shared = reader_of("", 0);
     if (credential->kind == KEY_SECRET)
         shared = reader_of(credential->secret, strlen(credential->secret));
-    if (credential->kind == KEY_TOKEN) {
+    if (key_opens_channels(credential->kind)) {
         shared = reader_of(&identity->token, ID_SIZE);
         if (sha256(&identity->incarnation, ID_SIZE, &fingerprint, error))
             return error->status;

@@ -23,7 +23,8 @@ enum {
 enum key_kind {
     KEY_NONE = 0,   /* an empty key: the same steps, which then only keep listeners-in out */
     KEY_SECRET = 1, /* the setting */
-    KEY_TOKEN = 2,  /* from the agent's metadata; the only kind that opens a channel */
+    KEY_TOKEN = 2,  /* from the agent's metadata */
+    KEY_REPLY = 3,  /* from its return address; it opens channels, and fetches nothing */
 };
 
 enum port_verdict {
@@ -39,8 +40,17 @@ enum port_verdict {
 struct credential {
     enum key_kind kind;
     const char *secret;       /* with KEY_SECRET */
-    struct identity identity; /* the agent's, with KEY_TOKEN */
+    struct identity identity; /* the agent's, with KEY_TOKEN or KEY_REPLY */
 };
+
+static inline bool key_opens_channels(enum key_kind kind)
+{
+    return kind == KEY_TOKEN || kind == KEY_REPLY;
+}
+
+/* The identity in the agent's return address, from whose token its own cannot be worked out. */
+plait_status identity_for_replies(const struct identity *identity, struct identity *for_replies,
+                                  struct error *error);
 
 /* Stored formats start this way too. */
 void greeting_write(struct writer *out, const char *magic, uint16_t version);

@@ -24,6 +24,7 @@ struct metadata {
     bool without_link;
     /* A NIXL agent: it has no token, and its incarnation is a digest of its UCX address. */
     bool foreign;
+    bool from_return_address; /* so its token is a KEY_REPLY, and it has no regions */
 
     /* Only after decoding. */
     uint8_t *source; /* a copy of the bytes that the UCX address and keys point into */

@@ -132,7 +132,7 @@ static enum phase take_greeting(struct pending_connection *pending, struct reade
 static enum port_verdict judge_kind(struct pending_connection *pending, uint8_t kind)
 {
     const struct listener_config *config = &pending->listener->config;
-    if (kind == KEY_TOKEN)
+    if (kind == KEY_TOKEN || (kind == KEY_REPLY && pending->for_link))
         return PORT_ACCEPTED;
     if (pending->for_link || kind > KEY_TOKEN)
         return PORT_NOT_UNDERSTOOD;
@@ -154,10 +154,13 @@ static enum phase take_request(struct pending_connection *pending, struct reader
     struct digest key;
     enum port_verdict verdict = judge_kind(pending, kind);
     if (verdict == PORT_ACCEPTED) {
+        if (kind == KEY_REPLY &&
+            identity_for_replies(config->identity, &credential.identity, error))
+            return LEAVING;
         if (request_make(magic_of(pending), &credential, expected, &key, error))
             return LEAVING;
         if (memcmp(in->at, expected, REQUEST_SIZE) != 0)
-            verdict = kind == KEY_TOKEN ? PORT_REPLACED : PORT_NOT_UNDERSTOOD;
+            verdict = key_opens_channels(kind) ? PORT_REPLACED : PORT_NOT_UNDERSTOOD;
     }
     if (verdict == PORT_ACCEPTED && tls_start(&pending->tls, config->tls, false, &key, error))
         return LEAVING;

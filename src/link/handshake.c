@@ -15,6 +15,7 @@ void hello_write(struct writer *out, const struct hello *hello)
     write_u64(out, hello->channel_id);
     /* Padded, so that its length does not show. */
     write_bytes(out, hello->name, PLAIT_MAX_NAME);
+    write_bytes(out, hello->return_address, PLAIT_ADDRESS_SIZE);
 }
 
 void hello_read(struct reader *in, struct hello *hello)
@@ -30,6 +31,7 @@ void hello_read(struct reader *in, struct hello *hello)
     hello->channel_id = read_u64(in);
     read_bytes(in, hello->name, PLAIT_MAX_NAME);
     hello->name[PLAIT_MAX_NAME] = '\0';
+    read_bytes(in, hello->return_address, PLAIT_ADDRESS_SIZE);
 }
 
 void welcome_write(struct writer *out, const struct welcome *welcome)

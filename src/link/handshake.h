@@ -8,7 +8,7 @@
 #include "base/crypto.h"
 
 enum {
-    HELLO_SIZE = 3 + 3 * ID_SIZE + 20 + PLAIT_MAX_NAME,
+    HELLO_SIZE = 3 + 3 * ID_SIZE + 20 + PLAIT_MAX_NAME + PLAIT_ADDRESS_SIZE,
     WELCOME_SIZE = 1 + 4 + 8 + 3 + 18,
 };
 
@@ -26,6 +26,7 @@ struct hello {
     bool express;
     bool plaintext; /* the initiator has encrypt=false, and seals nothing after this */
     char name[PLAIT_MAX_NAME + 1];
+    uint8_t return_address[PLAIT_ADDRESS_SIZE]; /* unread until somebody replies */
 };
 
 struct welcome {

@@ -141,8 +141,9 @@ static void describe_chunk(const struct chunk *chunk, struct frame *frame)
         frame->flags |= FRAME_WIDE;
     else if (chunk_has_followers(chunk))
         frame->flags |= FRAME_MORE_FOLLOWS;
-    if (chunk->notifies) {
+    if (chunk->notifies && !transfer->pings) {
         frame->flags |= FRAME_NOTIFIES;
+        frame->queue = transfer->queue;
         frame->message_size = transfer->message_size;
     } else if (transfer->op == OP_READ) {
         frame->type = FRAME_READ;

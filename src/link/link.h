@@ -28,6 +28,8 @@ struct transfer {
     uint64_t bytes;
     const plait_pieces *local, *remote; /* optional; they bound the entries in a chunk */
     bool notifies;
+    bool pings; /* its notification is empty, and goes to no queue */
+    uint8_t queue;
     uint32_t message_size;
     bool staged; /* its local memory is on a GPU */
     bool wide; /* so is the peer's, and it asks for wide chunks; the link clears it if they fail */

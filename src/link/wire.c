@@ -16,7 +16,7 @@ void frame_finish(struct writer *header, const struct writer *out, struct frame 
     write_u8(header, frame->type);
     write_u8(header, frame->flags);
     write_u8(header, status_to_wire(frame->status));
-    write_u8(header, frame->path);
+    write_u8(header, frame->type == FRAME_WRITE ? frame->queue : frame->path);
     write_u32(header, frame->body_size);
     write_u64(header, frame->number);
     write_u32(header, frame->data_size);
@@ -58,7 +58,9 @@ plait_status frame_read(struct reader *in, struct frame *frame, struct error *er
     frame->type = read_u8(in);
     frame->flags = read_u8(in);
     frame->status = status_from_wire(read_u8(in));
-    frame->path = read_u8(in);
+    uint8_t detail = read_u8(in);
+    frame->queue = frame->type == FRAME_WRITE ? detail : 0;
+    frame->path = frame->type == FRAME_WRITE ? 0 : detail;
     frame->body_size = read_u32(in);
     frame->number = read_u64(in);
     frame->data_size = read_u32(in);
@@ -71,6 +73,8 @@ plait_status frame_read(struct reader *in, struct frame *frame, struct error *er
     if (!has_known_flags(frame))
         return fail(error, PLAIT_ERR_PROTOCOL, "a frame of type %u has the unknown flags 0x%x",
                     frame->type, frame->flags);
+    if (frame->queue >= PLAIT_QUEUE_COUNT)
+        return fail(error, PLAIT_ERR_PROTOCOL, "a frame names the unknown queue %u", frame->queue);
     bool notifies = frame->type == FRAME_WRITE && frame->flags & FRAME_NOTIFIES;
     uint32_t most_data = frame->flags & FRAME_WIDE ? MAX_WIDE_CHUNK_BYTES : MAX_CHUNK_BYTES;
     if (frame->body_size > MAX_FRAME_BODY || frame->data_size > most_data ||

@@ -58,12 +58,14 @@ enum {
 struct frame {
     uint8_t type, flags;
     plait_status status;
-    uint8_t path;
+    /* These two share a field. */
+    uint8_t queue; /* WRITE: of the notification */
+    uint8_t path;  /* any other */
     uint32_t body_size;
     uint64_t number;
     uint32_t data_size; /* in memory */
     uint32_t wire_size; /* of the payload, or 0 if none comes */
-    /* These two share a field. */
+    /* So do these. */
     uint32_t message_size; /* WRITE */
     uint32_t gpu_wait_us;  /* ANSWER */
 };

@@ -334,3 +334,38 @@ plait_status plait_pieces_select(plait_pieces *from, const uint32_t *indices, si
         return error->status;
     return finish(fill_selection(made, from, indices, count, error), made, pieces);
 }
+
+static plait_status fill_joined(plait_pieces *pieces, plait_pieces *const *lists, size_t count,
+                                struct error *error)
+{
+    pieces->bases = allocate(pieces, pieces->entry_count, sizeof *pieces->bases);
+    pieces->spacings = allocate(pieces, pieces->entry_count, sizeof *pieces->spacings);
+    if (!pieces->bases || !pieces->spacings)
+        return fail_no_memory(error);
+    size_t index = 0;
+    for (size_t i = 0; i < count; i++) {
+        for (size_t entry = 0; entry < lists[i]->entry_count; entry++) {
+            plait_run run;
+            pieces_entry(lists[i], entry, &run);
+            if (add_run(pieces, index++, &run, error))
+                return fail(error, error->status, "list %zu: %s", i, error->text);
+        }
+    }
+    return PLAIT_OK;
+}
+
+plait_status plait_pieces_join(plait_pieces *const *lists, size_t count, plait_pieces **pieces)
+{
+    REQUIRE(lists || !count);
+    REQUIRE(pieces);
+    struct error *error = last_error();
+    size_t entry_count = 0;
+    for (size_t i = 0; i < count && entry_count <= MAX_ENTRIES; i++) {
+        REQUIRE(lists[i]);
+        entry_count += lists[i]->entry_count;
+    }
+    plait_pieces *made = NULL;
+    if (begin(PIECES_RUNS, entry_count, 1, &made, error))
+        return error->status;
+    return finish(fill_joined(made, lists, count, error), made, pieces);
+}

@@ -32,8 +32,8 @@ static plait_status take_open(plait_stream *stream, struct reader *body, struct 
     if (stream_address_unseal(bytes, &stream->runtime->identity.token, stream->key, stream->far_key,
                               error))
         return error->status;
-    struct stream_address *far = malloc(sizeof *far);
-    if (far ? stream_address_read(bytes, far, error) : fail_no_memory(error)) {
+    struct contact *far = malloc(sizeof *far);
+    if (far ? contact_read(bytes, far, error) : fail_no_memory(error)) {
         free(far);
         return error->status;
     }

@@ -62,9 +62,9 @@ static plait_status give_address(plait_stream *stream, struct error *error)
     while (!stream->key)
         if (random_fill(&stream->key, sizeof stream->key, error))
             return error->status;
-    struct stream_address address = {runtime->identity, stream->key, stream->ahead_bytes,
-                                     runtime_endpoints(runtime)};
-    unsigned left_out = stream_address_write(&address, stream->address);
+    struct contact address = {runtime->identity, stream->key, stream->ahead_bytes,
+                              runtime_endpoints(runtime)};
+    unsigned left_out = contact_write(&address, stream->address);
     if (left_out)
         log_line(&stream->runtime->logger, PLAIT_LOG_WARN,
                  "%u NICs do not fit in a stream's address and go unused; choose with `rails`",
@@ -72,15 +72,14 @@ static plait_status give_address(plait_stream *stream, struct error *error)
     return PLAIT_OK;
 }
 
-static plait_status join(plait_stream *stream, const struct stream_address *far,
-                         struct error *error)
+static plait_status join(plait_stream *stream, const struct contact *far, struct error *error)
 {
     if (stream_address_seal(stream->address, &far->identity.token, far->key, stream->key, error))
         return error->status;
     return stream_link_join(stream->table, far, &stream->initiator, error);
 }
 
-plait_status stream_start(struct stream_table *table, const struct stream_address *far,
+plait_status stream_start(struct stream_table *table, const struct contact *far,
                           plait_stream **made, struct error *error)
 {
     struct runtime *runtime = table->backend->base.runtime;

@@ -28,7 +28,7 @@ struct plait_stream {
     struct lock lock;
     struct initiator *initiator; /* set once: at the start, or when the receiver is told where */
     uint64_t far_key;            /* 0 until known */
-    struct stream_address *far;  /* from its arrival until the timer has connected */
+    struct contact *far;         /* from its arrival until the timer has connected */
     bool met, closed;
     atomic_bool broken;
     struct error failure; /* unchanging once broken */
@@ -65,7 +65,7 @@ struct stream_send {
 
 /* stream.c */
 /* `far` is NULL for the receiving end. Between runtime_enter() and runtime_leave(). */
-plait_status stream_start(struct stream_table *table, const struct stream_address *far,
+plait_status stream_start(struct stream_table *table, const struct contact *far,
                           plait_stream **made, struct error *error);
 void stream_release(plait_stream *stream);
 /* Only the first cause counts. Unless it is `ours`, messages that came whole can still be taken. */

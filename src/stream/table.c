@@ -47,7 +47,7 @@ plait_stream *stream_table_find(struct stream_table *table, uint64_t key)
     return found;
 }
 
-static struct shared_link *start_link(struct stream_table *table, const struct stream_address *far,
+static struct shared_link *start_link(struct stream_table *table, const struct contact *far,
                                       struct error *error)
 {
     struct shared_link *link = calloc(1, sizeof *link);
@@ -68,7 +68,7 @@ static struct shared_link *start_link(struct stream_table *table, const struct s
     return link;
 }
 
-plait_status stream_link_join(struct stream_table *table, const struct stream_address *far,
+plait_status stream_link_join(struct stream_table *table, const struct contact *far,
                               struct initiator **initiator, struct error *error)
 {
     struct shared_link *found = NULL;

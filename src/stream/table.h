@@ -19,7 +19,7 @@ struct stream_table {
 };
 
 struct initiator;
-struct stream_address;
+struct contact;
 
 /* The backend then hands it the WRITEs that name a stream. */
 void stream_table_init(struct stream_table *table, struct link_backend *backend);
@@ -30,7 +30,7 @@ plait_stream *stream_table_find(struct stream_table *table, uint64_t key);
 
 /* A reference to the link to that agent. stream_link_leave() must follow, after which the
  * reference is still to be released. */
-plait_status stream_link_join(struct stream_table *table, const struct stream_address *far,
+plait_status stream_link_join(struct stream_table *table, const struct contact *far,
                               struct initiator **initiator, struct error *error);
 void stream_link_leave(struct stream_table *table, struct initiator *initiator);
 

@@ -23,7 +23,7 @@ void stream_watch_locked(plait_stream *stream)
 static void connect_back(plait_stream *stream)
 {
     lock_acquire(&stream->lock);
-    struct stream_address *far = stream->far;
+    struct contact *far = stream->far;
     stream->far = NULL;
     lock_release(&stream->lock);
     if (!far)

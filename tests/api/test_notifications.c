@@ -157,6 +157,61 @@ static void each_waiting_thread_gets_one_and_a_timed_wait_gets_none(void **state
     assert_not_notified(pair->b.agent);
 }
 
+static void each_queue_has_its_own_notifications_and_a_ping_leaves_none(void **state)
+{
+    struct pair *pair = OPEN_PAIR();
+    plait_transfer *transfer = NULL;
+    plait_notification *taken = NULL;
+    for (unsigned queue = 1; queue < PLAIT_QUEUE_COUNT; queue++)
+        assert_ok(plait_queue_notify(pair->peer, queue, &queue, sizeof queue, NULL));
+    assert_ok(plait_ping(pair->peer, &transfer));
+    assert_ok(plait_transfer_wait(transfer, PLAIT_FOREVER));
+    plait_transfer_release(transfer);
+    assert_not_notified(pair->b.agent);
+    for (unsigned queue = PLAIT_QUEUE_COUNT; --queue;) {
+        assert_ok(plait_queue_take(pair->b.agent, queue, 0, &taken));
+        assert_memory_equal(taken->message, &queue, sizeof queue);
+        plait_notification_free(taken);
+        assert_int_equal(plait_queue_take(pair->b.agent, queue, 0, &taken), PLAIT_PENDING);
+    }
+    assert_error(plait_queue_notify(pair->peer, PLAIT_QUEUE_COUNT, "", 0, NULL), PLAIT_ERR_INVALID,
+                 "queue");
+    assert_error(plait_queue_take(pair->b.agent, PLAIT_QUEUE_COUNT, 0, &taken), PLAIT_ERR_INVALID,
+                 "queue");
+}
+
+static void a_return_address_reaches_the_sender_and_gives_no_metadata(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = KIB);
+    assert_ok(finish(notify(pair->peer, "ask", 3)));
+    plait_notification *asked = next_notification(pair->b.agent);
+    plait_peer *sender = NULL;
+    plait_region *region = NULL;
+    assert_ok(plait_connect_back(pair->b.agent, asked->sender, asked->return_address, &sender));
+    assert_string_equal(plait_peer_name(sender), "A");
+    assert_ok(finish(notify(sender, "answer", 6)));
+    assert_notified(pair->a.agent, "answer");
+    assert_error(plait_peer_region_at(sender, 0, &region), PLAIT_ERR_NOT_FOUND, "0 regions");
+    assert_error(plait_peer_refresh(sender, 1000), PLAIT_ERR_AUTH, "return address");
+    plait_peer_close(sender);
+    uint8_t own[PLAIT_ADDRESS_SIZE];
+    assert_ok(plait_agent_return_address(pair->a.agent, own));
+    assert_memory_equal(own, asked->return_address, sizeof own);
+
+    const uint8_t zeros[PLAIT_ADDRESS_SIZE] = {0};
+    assert_error(plait_connect_back(pair->b.agent, "A", zeros, &sender), PLAIT_ERR_PROTOCOL,
+                 "return address");
+    assert_error(plait_connect_back(pair->b.agent, "A", NULL, &sender), PLAIT_ERR_INVALID, "backend");
+
+    /* A stream's address has the same form, and there the token would be the agent's own. */
+    plait_stream *stream = NULL;
+    uint8_t with_token[PLAIT_ADDRESS_SIZE];
+    assert_ok(plait_stream_listen(pair->a.agent, with_token, &stream));
+    assert_memory_equal(with_token, asked->return_address, 1 + 16);
+    assert_memory_not_equal(with_token + 17, asked->return_address + 17, 16);
+    plait_stream_close(stream);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -167,6 +222,8 @@ int main(int argc, char **argv)
         TEST(a_full_queue_refuses_notifications_and_nothing_else),
         TEST(the_descriptor_is_readable_exactly_while_notifications_wait),
         TEST(each_waiting_thread_gets_one_and_a_timed_wait_gets_none),
+        TEST(each_queue_has_its_own_notifications_and_a_ping_leaves_none),
+        TEST(a_return_address_reaches_the_sender_and_gives_no_metadata),
     };
     return RUN_TESTS(tests, argv);
 }

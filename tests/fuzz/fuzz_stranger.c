@@ -60,7 +60,11 @@ plait_status __wrap_socket_find_owner(const struct address *its_local,
 
 static struct credential credential_of(unsigned kind)
 {
-    return (struct credential){kind % (KEY_TOKEN + 1), SECRET, identity};
+    struct credential credential = {kind % (KEY_REPLY + 1), SECRET, identity};
+    struct error error;
+    if (credential.kind == KEY_REPLY)
+        CHECK(!identity_for_replies(&identity, &credential.identity, &error));
+    return credential;
 }
 
 static const char *magic(void)
@@ -171,6 +175,8 @@ static bool may_get_in(enum victim victim)
     enum key_kind kind = credential_of(speaker >> KIND_SHIFT).kind;
     if (!(speaker & HAS_KEY))
         return false;
+    if (kind == KEY_REPLY)
+        return speaker & FOR_LINK;
     if (kind == KEY_TOKEN || speaker & FOR_LINK)
         return kind == KEY_TOKEN;
     if (kind == KEY_SECRET)
@@ -335,6 +341,7 @@ void fuzz_make_seeds(void)
 {
     seed_visits(LISTENER_OFF, FOR_LINK, KEY_TOKEN);
     seed_visits(LISTENER_OFF, 0, KEY_TOKEN);
+    seed_visits(LISTENER_OFF, FOR_LINK, KEY_REPLY);
     seed_visits(LISTENER_WITHOUT_SECRET, 0, KEY_NONE);
     seed_visits(LISTENER_WITH_SECRET, 0, KEY_SECRET);
     seed_reply(false);

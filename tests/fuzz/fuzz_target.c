@@ -198,10 +198,12 @@ void fuzz_one(const uint8_t *bytes, size_t size)
     end_link();
 
     notification_count = 0;
-    for (plait_notification *taken; !plait_notification_take(agent, 0, &taken);
-         notification_count++)
-        plait_notification_free(taken);
-    CHECK(agent->runtime.inbox.cost == 0);
+    for (unsigned queue = 0; queue < PLAIT_QUEUE_COUNT; queue++) {
+        for (plait_notification *taken; !plait_queue_take(agent, queue, 0, &taken);
+             notification_count++)
+            plait_notification_free(taken);
+        CHECK(agent->runtime.inboxes[queue].cost == 0);
+    }
     CHECK(all_equal(read_only.bytes, read_only.size, UNTOUCHED));
 }
 
@@ -312,8 +314,7 @@ static void add_streamed(struct script *script, struct stream_header header, uin
     if (header.kind == STREAM_OPEN) {
         uint8_t address[SEALED_ADDRESS_SIZE];
         struct error error;
-        stream_address_write(&(struct stream_address){.endpoints = agent->runtime.endpoints},
-                             address);
+        contact_write(&(struct contact){.endpoints = agent->runtime.endpoints}, address);
         CHECK(!stream_address_seal(address, &agent->runtime.identity.token, header.to, header.from,
                                    &error));
         write_bytes(&script->out, address, sizeof address);

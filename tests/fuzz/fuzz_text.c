@@ -117,9 +117,9 @@ static void deliver_notifications(struct reader *in)
         uint8_t size = read_u8(in);
         struct notification *notification;
         struct error error;
-        CHECK(!inbox_reserve(&agent->runtime.inbox, "client", size, &notification, &error));
+        CHECK(!inbox_reserve(&agent->runtime.inboxes[0], "client", size, &notification, &error));
         read_bytes(in, notification->message, size);
-        inbox_deliver(&agent->runtime.inbox, notification);
+        inbox_deliver(&agent->runtime.inboxes[0], notification);
     }
 }
 

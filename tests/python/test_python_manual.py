@@ -20,11 +20,11 @@ SAMPLES = [
 
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_a_sample_runs(pair, sample):
-    """Samples after the first take an agent, a peer and 4 KiB on each side for granted."""
+    """Samples after the first take for granted two agents, a peer and 4 KiB on each side."""
     memory = torch.zeros(4096, dtype=torch.uint8, device="cuda" if "cuda" in sample else "cpu")
     given = {"plait": plait, "torch": torch, "agent": pair.agent, "peer": pair.peer}
     sides = {"local": pair.agent.register(memory), "remote": pair.offer(bytearray(4096))}
-    exec(sample, given | sides)
+    exec(sample, given | sides | {"other": pair.target})
 
 
 def test_the_readmes_sample_runs(pair, monkeypatch):
@@ -56,7 +56,8 @@ def test_everything_public_is_named_and_has_a_docstring():
 
 def test_each_call_stands_in_the_manual_with_its_signature():
     calls = {f"plait.{name}": getattr(plait, name) for name in plait.__all__ if name.islower()}
-    for owner in (plait.Agent, plait.Peer, plait.Region, plait.Pieces, plait.Grant, plait.Transfer):
+    owners = (plait.Agent, plait.Peer, plait.Region, plait.Pieces, plait.Grant, plait.Transfer)
+    for owner in (*owners, plait.Send, plait.Notification):
         for name, it in vars(owner).items():
             if callable(it) and name[0] != "_" and name != "close":
                 calls[f"{owner.__name__.lower()}.{name}"] = it

@@ -53,7 +53,18 @@ def test_a_with_block_ends_after_its_transfer(pair):
     assert received == b"hello"
 
 
-@pytest.fixture(params=["transfer", "notifications", "connect", "refresh", "publish"])
+@pytest.fixture(
+    params=[
+        "transfer",
+        "notifications",
+        "connect",
+        "refresh",
+        "publish",
+        "region",
+        "send",
+        "receive",
+    ]
+)
 def endless_wait(request, held):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
@@ -63,6 +74,9 @@ def endless_wait(request, held):
             "connect": lambda: held.agent.connect(address, timeout=None),
             "publish": lambda: held.agent.publish(f"nixl://{address}", timeout=None),
             "refresh": lambda: held.peer.refresh(timeout=None),
+            "region": lambda: held.peer.region("never", timeout=None),
+            "send": lambda: held.peer.send(b"never received").wait(),
+            "receive": held.agent.receive,
         }[request.param]
 
 

@@ -73,7 +73,7 @@ static void host_begin(enum side side, const struct link_config *config)
     apply_settings(&runtime->settings, config);
     pthread_rwlock_init(&runtime->host_lock, NULL);
     registry_init(&runtime->registry);
-    inbox_init(&runtime->inbox);
+    inbox_init(&runtime->inboxes[0]);
     counters_init(&runtime->counters);
     gpu_begin(side, world.payload_kind == BY_GPU_DIRECT_PLUGIN);
     host->backend.base = (struct backend){&link_backend_ops, runtime};
@@ -121,7 +121,7 @@ static void host_end(enum side side)
     struct host_model *host = &world.hosts[side];
     link_backend_ops.stop(&host->backend.base);
     registry_close(&host->runtime.registry);
-    require(!host->runtime.inbox.cost, "room for a notification was never given back");
+    require(!host->runtime.inboxes[0].cost, "room for a notification was never given back");
     require(host->runtime.references == 1, "the link is never freed");
     counters_destroy(&host->runtime.counters);
     gpu_end(side);

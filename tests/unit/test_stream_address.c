@@ -14,9 +14,9 @@ static void add(struct endpoints *endpoints, enum endpoint_kind kind, unsigned n
 }
 
 /* Loopback, then an IPv4 and an IPv6 address a NIC, with nothing in common between neighbours. */
-static struct stream_address with_nics(unsigned count)
+static struct contact with_nics(unsigned count)
 {
-    struct stream_address address = {.key = 0x1122334455667788, .ahead_bytes = 64 * MIB};
+    struct contact address = {.key = 0x1122334455667788, .ahead_bytes = 64 * MIB};
     memset(&address.identity, 0xab, sizeof address.identity);
     add(&address.endpoints, ENDPOINT_LOOPBACK, 0, "127.0.0.1");
     for (unsigned nic = 0; nic < count; nic++) {
@@ -29,13 +29,13 @@ static struct stream_address with_nics(unsigned count)
     return address;
 }
 
-static struct stream_address round_trip(const struct stream_address *address, unsigned left_out)
+static struct contact round_trip(const struct contact *address, unsigned left_out)
 {
     uint8_t bytes[PLAIT_ADDRESS_SIZE];
-    struct stream_address read;
+    struct contact read;
     struct error error;
-    assert_int_equal(stream_address_write(address, bytes), left_out);
-    assert_ok(stream_address_read(bytes, &read, &error));
+    assert_int_equal(contact_write(address, bytes), left_out);
+    assert_ok(contact_read(bytes, &read, &error));
     assert_memory_equal(&read.identity, &address->identity, sizeof read.identity);
     assert_int_equal(read.key, address->key);
     assert_int_equal(read.ahead_bytes, address->ahead_bytes);
@@ -44,9 +44,9 @@ static struct stream_address round_trip(const struct stream_address *address, un
 
 static void an_address_keeps_every_endpoint_that_fits(void **state)
 {
-    struct stream_address address = with_nics(1);
+    struct contact address = with_nics(1);
     add(&address.endpoints, ENDPOINT_ADVERTISED, 1, "[fd00::2]:9");
-    struct stream_address read = round_trip(&address, 0);
+    struct contact read = round_trip(&address, 0);
     assert_int_equal(read.endpoints.count, 4);
     assert_memory_equal(read.endpoints.at, address.endpoints.at, 4 * sizeof(struct endpoint));
 }
@@ -54,8 +54,8 @@ static void an_address_keeps_every_endpoint_that_fits(void **state)
 static void a_crowded_address_gives_up_ipv6_twins_before_any_nic(void **state)
 {
     for (unsigned nics = 8; nics <= MAX_NICS; nics += 8) {
-        struct stream_address address = with_nics(nics);
-        struct stream_address read = round_trip(&address, nics == 8 ? 0 : 7);
+        struct contact address = with_nics(nics);
+        struct contact read = round_trip(&address, nics == 8 ? 0 : 7);
         for (unsigned i = 1; i < read.endpoints.count; i++)
             assert_memory_equal(&read.endpoints.at[i], &address.endpoints.at[2 * i - 1],
                                 sizeof(struct endpoint));

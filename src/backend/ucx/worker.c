@@ -15,15 +15,15 @@ static void deliver(struct runtime *runtime, const char *sender, const void *mes
     if (size > PLAIT_MAX_NOTIFICATION)
         fail(&error, PLAIT_ERR_LIMIT, "it is longer than %u bytes", PLAIT_MAX_NOTIFICATION);
     else
-        inbox_reserve(&runtime->inbox, sender, (uint32_t)size, &queued, &error);
+        inbox_reserve(&runtime->inboxes[0], sender, (uint32_t)size, &queued, &error);
     if (!queued) {
         log_line(&runtime->logger, PLAIT_LOG_ERROR, "dropped a notification from \"%s\": %s",
                  sender, error.text);
         return;
     }
     memcpy(queued->message, message, size);
-    inbox_deliver(&runtime->inbox, queued);
-    inbox_announce(&runtime->inbox);
+    inbox_deliver(&runtime->inboxes[0], queued);
+    inbox_announce(&runtime->inboxes[0]);
 }
 
 static ucx_status take_notification(void *argument, const void *header, size_t header_size,

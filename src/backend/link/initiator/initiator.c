@@ -249,6 +249,7 @@ plait_status initiator_start(struct link_backend *backend, const struct metadata
     made->backend = backend;
     made->runtime = runtime;
     made->peer = peer->identity;
+    made->key_kind = peer->from_return_address ? KEY_REPLY : KEY_TOKEN;
     if (pair_search_start(made, &peer->endpoints, dialled, error)) {
         free(made);
         return fail(error, error->status, "peer \"%.64s\": %s", peer->name, error->text);

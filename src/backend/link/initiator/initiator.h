@@ -11,6 +11,7 @@
 #include "backend/link/initiator/same_host.h"
 #include "backend/link/link_backend.h"
 #include "base/mpsc_queue.h"
+#include "control/greeting.h"
 #include "link/link.h"
 
 /* What compressing a transfer would take. */
@@ -27,6 +28,7 @@ struct initiator {
     struct runtime *runtime;
     char peer_name[PLAIT_MAX_NAME + 1];
     struct identity peer;
+    enum key_kind key_kind; /* of its token */
     struct id link_id;
     struct routes routes; /* by rail; one that has channels may be read without the lock */
     struct placement placement;

@@ -34,7 +34,7 @@ plait_status channel_connect(struct initiator_channel *channel, struct error *er
     channel->connection = tcp_connection_new(fd);
     if (!channel->connection)
         return fail_no_memory(error);
-    struct credential token = {.kind = KEY_TOKEN, .identity = initiator->peer};
+    struct credential token = {.kind = initiator->key_kind, .identity = initiator->peer};
     if (dial_start(&channel->dial, channel->connection, initiator->runtime->tls, LINK_MAGIC, &token,
                    error))
         return error->status;
@@ -45,7 +45,7 @@ plait_status channel_connect(struct initiator_channel *channel, struct error *er
 static void send_hello(struct initiator_channel *channel)
 {
     const struct initiator *initiator = channel->initiator;
-    const struct runtime *runtime = initiator->runtime;
+    struct runtime *runtime = initiator->runtime;
     const struct channel *core = channel->core;
     struct hello hello = {.initiator = runtime->identity.incarnation,
                           .link = initiator->link_id,
@@ -58,6 +58,7 @@ static void send_hello(struct initiator_channel *channel)
                           .express = core->express,
                           .plaintext = !runtime->settings.encrypt};
     memcpy(hello.name, runtime->name, sizeof hello.name);
+    runtime_return_address(runtime, hello.return_address);
     struct writer out = tcp_message(channel->connection);
     hello_write(&out, &hello);
     tcp_queue(channel->connection, &out);

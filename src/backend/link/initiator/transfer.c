@@ -160,6 +160,8 @@ static struct link_transfer *make_transfer(struct initiator *initiator,
     core->staged = transfer->handle.gpu != NULL;
     core->held = options->after_stream;
     core->notifies = options->notification != NULL;
+    core->pings = posting->pings;
+    core->queue = posting->queue;
     core->message_size = (uint32_t)options->notification_size;
     if (core->notifies)
         transfer->message = memcpy(transfer + 1, options->notification, options->notification_size);

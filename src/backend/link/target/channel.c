@@ -236,9 +236,8 @@ static void run_channel(struct actor *actor)
             close_connection(channel);
         target_advance_jobs(channel);
     }
-    if (channel->delivered)
-        inbox_announce(&channel->backend->base.runtime->inbox);
-    channel->delivered = false;
+    for (; channel->delivered; channel->delivered &= channel->delivered - 1)
+        inbox_announce(&channel->backend->base.runtime->inboxes[__builtin_ctz(channel->delivered)]);
     if (channel->path || !responder_is_settled(responder))
         return;
     leave(channel, actor->loop);

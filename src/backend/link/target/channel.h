@@ -34,7 +34,7 @@ struct target_channel {
     struct responder responder;
 
     bool explains_failure; /* a path was offered, and its failures do not show on the connection */
-    bool delivered;        /* a notification that has not been announced */
+    unsigned delivered;    /* a bit for each queue with a notification that was not announced */
     struct staging_waiter waiters[DIRECTION_COUNT];
     unsigned slots_held[DIRECTION_COUNT];
     bool waits_for_slot[DIRECTION_COUNT];

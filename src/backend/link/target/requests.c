@@ -45,6 +45,11 @@ static void release_slot(struct request *core)
     slot_release(&request->job.slot);
 }
 
+static struct inbox *inbox_of(const struct target_request *request)
+{
+    return &request->channel->backend->base.runtime->inboxes[request->core.frame.queue];
+}
+
 static void apply(struct request *core)
 {
     struct target_request *request = request_of(core);
@@ -54,9 +59,9 @@ static void apply(struct request *core)
     held_arrival_release(&request->held);
     release_slot(core);
     if (request->notification && placed) {
-        inbox_deliver(&backend->base.runtime->inbox, request->notification);
+        inbox_deliver(inbox_of(request), request->notification);
         request->notification = NULL;
-        channel->delivered = true;
+        channel->delivered |= 1U << core->frame.queue;
     }
     if (request->stream_receive)
         backend->streams.end_chunk(request->stream_receive, &core->frame, placed);
@@ -72,7 +77,7 @@ static void dispose(struct request *core)
     struct link_backend *backend = request->channel->backend;
     release_slot(core);
     if (request->notification)
-        inbox_discard(&backend->base.runtime->inbox, request->notification);
+        inbox_discard(inbox_of(request), request->notification);
     if (request->stream_receive)
         backend->streams.end_chunk(request->stream_receive, &core->frame, false);
     layout_destroy(&request->job.layout);
@@ -196,9 +201,11 @@ static plait_status reserve_notification(struct target_request *request, const u
 {
     const struct target_channel *channel = request->channel;
     uint32_t size = request->core.frame.message_size;
-    if (inbox_reserve(&channel->backend->base.runtime->inbox, channel->hello.name, size,
-                      &request->notification, &request->job.error))
+    if (inbox_reserve(inbox_of(request), channel->hello.name, size, &request->notification,
+                      &request->job.error))
         return request->job.error.status;
+    request->notification->handle.return_address = memcpy(
+        request->notification->return_address, channel->hello.return_address, PLAIT_ADDRESS_SIZE);
     if (message)
         memcpy(request->notification->message, message, size);
     else
