@@ -51,6 +51,7 @@ extern "C" {
 #define PLAIT_FOREVER (-1)
 
 #define PLAIT_MAX_NAME 255                /* bytes in the name of an agent or a region */
+#define PLAIT_MAX_HOST 64                 /* bytes in a host name */
 #define PLAIT_MAX_NOTIFICATION (1U << 20) /* bytes in one notification */
 #define PLAIT_MAX_RAILS 32                /* rails to one peer */
 #define PLAIT_ADDRESS_SIZE 128            /* bytes in a stream's address or a return address */
@@ -581,6 +582,9 @@ typedef struct plait_counters {
     uint64_t damaged_frames;
     /* For a rail too: what sent_bytes and received_bytes took on the wire, after compression. */
     uint64_t sent_wire_bytes, received_wire_bytes;
+    /* For the whole alone: those that went without data, which failed_transfers leaves out. */
+    uint64_t failed_notifications;
+    char peer_host[PLAIT_MAX_HOST + 1]; /* the host name that it gave, made printable, or empty */
 } plait_counters;
 
 /* A snapshot, as a list: every peer that has a link, and the last 256 that had one. `*first` is

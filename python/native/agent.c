@@ -98,12 +98,13 @@ static PyObject *counters_as_tuple(const plait_counters *row)
 {
     typedef unsigned long long count;
     return Py_BuildValue(
-        "NIONiIKKKKKddKKKKKK", decode(row->peer), row->peer_id, as_bool(row->served),
+        "NIONiIKKKKKddKKKKKKKN", decode(row->peer), row->peer_id, as_bool(row->served),
         decode(row->rail), (int)row->state, row->channels, (count)row->sent_bytes,
         (count)row->received_bytes, (count)row->bytes_per_s, (count)row->failures,
         (count)row->resent_bytes, as_seconds(row->p50_ns), as_seconds(row->p99_ns),
         (count)row->transfers, (count)row->failed_transfers, (count)row->staging_waits,
-        (count)row->damaged_frames, (count)row->sent_wire_bytes, (count)row->received_wire_bytes);
+        (count)row->damaged_frames, (count)row->sent_wire_bytes, (count)row->received_wire_bytes,
+        (count)row->failed_notifications, decode(row->peer_host));
 }
 
 static PyObject *agent_counters(PyObject *Py_UNUSED(module), PyObject *handle)

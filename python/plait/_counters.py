@@ -48,6 +48,8 @@ class Counters:
     # For a rail too: what the bytes took on the wire, after compression.
     sent_wire_bytes: int
     received_wire_bytes: int
+    failed_notifications: int  # for the whole alone: those without data, apart from the transfers
+    peer_host: str  # its host name; empty if it gave none
 
 
 def as_rail(row: tuple[Any, ...]) -> Rail:

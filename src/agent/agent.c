@@ -7,7 +7,6 @@
 #include "base/options.h"
 #include "channel/tcp/tls.h"
 #include "control/greeting.h"
-#include "control/metrics_server.h"
 #include "discovery/nixl/frame.h"
 
 #include <stdio.h>
@@ -37,10 +36,10 @@ static plait_status take_name(plait_agent *agent, const char *name, struct error
 {
     if (name && strlen(name) > PLAIT_MAX_NAME)
         return fail(error, PLAIT_ERR_LIMIT, "an agent's name is at most %d bytes", PLAIT_MAX_NAME);
-    if (name && *name)
-        memcpy(agent->runtime.name, name, strlen(name));
-    else
-        gethostname(agent->runtime.name, PLAIT_MAX_NAME);
+    gethostname(agent->runtime.host_name, sizeof agent->runtime.host_name);
+    if (!name || !*name)
+        name = agent->runtime.host_name;
+    memcpy(agent->runtime.name, name, strlen(name));
     return PLAIT_OK;
 }
 
@@ -94,15 +93,18 @@ static plait_status start(plait_agent *agent, const plait_agent_options *options
     warn_of_mistyped_variables(&agent->runtime.logger);
     gpus_init(&agent->runtime.gpus, settings->staging_bytes, &agent->runtime.logger);
     struct tcp_port *port = &agent->listener.port;
-    struct metrics_config metrics = {settings->metrics, agent->runtime.name,
-                                     &agent->runtime.counters, &agent->runtime.logger};
+    agent->metrics.source =
+        (struct metrics_source){.name = agent->runtime.name,
+                                .host = agent->runtime.host_name,
+                                .incarnation = &agent->runtime.identity.incarnation,
+                                .counters = &agent->runtime.counters};
     if (random_fill(&agent->runtime.identity, sizeof agent->runtime.identity, error) ||
         identity_for_replies(&agent->runtime.identity, &agent->runtime.reply_identity, error) ||
         tls_context_new(&agent->runtime.tls, error) || network_open(&agent->network, error) ||
         network_open_port(&agent->runtime, port, options->listen, error) ||
         start_loops(agent, error) ||
         backends_start(&agent->backends, &agent->runtime, &port->address, error) ||
-        metrics_start(&metrics, &agent->metrics, error))
+        metrics_start(&agent->metrics, settings->metrics, &agent->runtime.logger, error))
         return error->status;
     agent->link =
         container_of(agent->backends.at[settings->link_backend], struct link_backend, base);
@@ -163,7 +165,7 @@ void plait_agent_destroy(plait_agent *agent)
         return;
     gate_close(&agent->runtime.running);
     discovery_close(&agent->discovery);
-    metrics_stop(agent->metrics);
+    metrics_stop(&agent->metrics);
     /* The first loop goes first: it opens the others' channels, and waits for its links to close
      * theirs. Each loop waits for its GPU work, so the GPUs go last. */
     for (unsigned i = 0; i < agent->runtime.loop_count; i++)

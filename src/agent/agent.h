@@ -5,6 +5,7 @@
 #include "backend/link/link_backend.h"
 #include "control/listener.h"
 #include "control/metadata.h"
+#include "control/metrics.h"
 #include "discovery/network.h"
 #include "stream/table.h"
 
@@ -16,7 +17,7 @@ struct plait_agent {
     struct stream_table streams;
     struct listener listener;
     struct discovery discovery;
-    struct metrics *metrics;
+    struct metrics metrics;
 };
 
 /* After PLAIT_OK, agent_leave() must follow. */

@@ -13,6 +13,7 @@ static plait_status begin_metadata(plait_agent *agent, size_t room, struct metad
     *metadata = (struct metadata){.identity = agent->runtime.identity,
                                   .endpoints = runtime_endpoints(&agent->runtime)};
     memcpy(metadata->name, agent->runtime.name, sizeof metadata->name);
+    memcpy(metadata->host_name, agent->runtime.host_name, sizeof agent->runtime.host_name);
     metadata->regions = calloc(room + 1, sizeof *metadata->regions);
     return metadata->regions ? PLAIT_OK : fail_no_memory(error);
 }

@@ -20,7 +20,7 @@ struct runtime {
     uint64_t serial;
     struct gate running; /* held by calls that start something; never across a wait for a peer */
 
-    char name[PLAIT_MAX_NAME + 1];
+    char name[PLAIT_MAX_NAME + 1], host_name[PLAIT_MAX_HOST + 1];
     struct identity identity, reply_identity;
     SSL_CTX *tls;
     struct settings settings;

@@ -23,6 +23,7 @@ enum lock_rank {
     RANK_STAGING,
     RANK_QUEUE, /* whatever only hands work to an actor */
     RANK_INBOX,
+    RANK_METRICS,
     RANK_COUNTERS,
     RANK_LOOP,
     RANK_COUNT

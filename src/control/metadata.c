@@ -41,6 +41,8 @@ static void write_contact(struct writer *out, const struct metadata *metadata)
         write_bytes(out, endpoint->address.ip, sizeof endpoint->address.ip);
         write_u16(out, endpoint->address.port);
     }
+    if (*metadata->host_name)
+        write_text(out, metadata->host_name);
 }
 
 static void write_regions(struct writer *out, const struct metadata *metadata)
@@ -164,6 +166,8 @@ static plait_status read_contact(struct reader *in, struct metadata *metadata, s
             endpoints->count < MAX_ENDPOINTS)
             endpoints->at[endpoints->count++] = endpoint;
     }
+    if (in->left)
+        read_text(in, metadata->host_name);
     return in->overrun ? damaged(error, "addresses") : PLAIT_OK;
 }
 

@@ -18,6 +18,7 @@ struct metadata {
     /* An exported region or grant has neither token nor endpoints. */
     bool has_contact;
     struct endpoints endpoints;
+    char host_name[PLAIT_MAX_NAME + 1]; /* may be empty */
     struct region_facts *regions;
     size_t region_count;
     struct opaque ucx_address; /* if it offers the backend ucx */

@@ -3,7 +3,6 @@
 
 #include "base/fork.h"
 #include "base/loop.h"
-#include "base/settings.h"
 #include "channel/tcp/socket.h"
 #include "stats/metrics_table.h"
 
@@ -13,8 +12,7 @@
 
 enum {
     MAX_SCRAPERS = 16,
-    MAX_REQUEST_BYTES = 8 * KIB,
-    MAX_PORTS = 1024
+    MAX_REQUEST_BYTES = 8 * KIB
 };
 
 #define SCRAPE_NS (10 * SECOND)
@@ -22,7 +20,7 @@ enum {
 
 struct scraper {
     struct actor actor;
-    const struct metrics_config *config;
+    struct metrics_server *server;
     int fd;
     uint64_t deadline_ns; /* 0 without a connection */
     char request[MAX_REQUEST_BYTES + 1];
@@ -31,9 +29,12 @@ struct scraper {
     size_t reply_size, reply_sent;
 };
 
-/* All but the start and the stop is the loop's. */
-struct metrics {
-    struct metrics_config config;
+struct metrics_server {
+    struct lock lock; /* guards the next two */
+    struct list sources;
+    size_t source_count;
+
+    /* The loop's, between the start and the stop. */
     struct loop loop;
     bool has_loop;
     struct tcp_port port;
@@ -63,8 +64,7 @@ static bool is_whole(const char *request)
 
 struct page {
     const char *path, *type;
-    plait_status (*print)(FILE *out, const char *agent_name, struct counters *counters,
-                          struct error *error);
+    bool (*print)(FILE *out, const struct agent_metrics *agents, size_t count);
 };
 
 static const struct page pages[] = {
@@ -90,20 +90,45 @@ static const char *refusal_of(const char *request, const struct page **page)
     return "404 Not Found";
 }
 
+static bool read_source(const struct metrics_source *source, struct agent_metrics *agent)
+{
+    snprintf(agent->name, sizeof agent->name, "%s", source->name);
+    snprintf(agent->host, sizeof agent->host, "%s", source->host);
+    make_printable(agent->name);
+    make_printable(agent->host);
+    agent->id = counters_id(source->incarnation);
+    struct error error;
+    return !counters_read(source->counters, &agent->rows, &agent->row_count, &error);
+}
+
+/* From copies, so that no agent's end waits for the printing. */
+static bool print_page(struct metrics_server *server, const struct page *page, FILE *out)
+{
+    lock_acquire(&server->lock);
+    struct agent_metrics *agents = calloc(server->source_count + 1, sizeof *agents);
+    bool ok = agents != NULL;
+    size_t count = 0;
+    list_for_each (source, &server->sources, struct metrics_source, member)
+        ok = ok && read_source(source, &agents[count++]);
+    lock_release(&server->lock);
+    ok = ok && page->print(out, agents, count);
+    for (size_t i = 0; i < count; i++)
+        free(agents[i].rows);
+    free(agents);
+    return ok;
+}
+
 static bool make_reply(struct scraper *scraper)
 {
     const struct page *page = &pages[0];
     const char *refusal = refusal_of(scraper->request, &page);
-    struct error error;
     char *body = NULL;
     size_t body_size = 0;
     FILE *out = open_memstream(&body, &body_size);
     if (!out)
         return false;
     bool ok = refusal ? fprintf(out, "%s; try GET /metrics\n", refusal) > 0
-                      : !page->print(out, scraper->config->agent_name, scraper->config->counters,
-                                     &error) &&
-                            !ferror(out);
+                      : print_page(scraper->server, page, out);
     ok = fclose(out) == 0 && ok && body;
     int size = ok ? asprintf(&scraper->reply,
                              "HTTP/1.1 %s\r\nAllow: GET, HEAD\r\n"
@@ -153,12 +178,12 @@ static void run_scraper(struct actor *actor)
 }
 
 /* The oldest connection makes way, so that silent ones cannot keep a real scraper out. */
-static void admit(struct metrics *metrics, int fd)
+static void admit(struct metrics_server *server, int fd)
 {
-    struct scraper *scraper = &metrics->scrapers[0];
+    struct scraper *scraper = &server->scrapers[0];
     for (unsigned i = 1; i < MAX_SCRAPERS; i++)
-        if (metrics->scrapers[i].deadline_ns < scraper->deadline_ns)
-            scraper = &metrics->scrapers[i];
+        if (server->scrapers[i].deadline_ns < scraper->deadline_ns)
+            scraper = &server->scrapers[i];
     hang_up(scraper);
     scraper->fd = fd;
     scraper->deadline_ns = clock_now_ns() + SCRAPE_NS;
@@ -171,54 +196,24 @@ static void admit(struct metrics *metrics, int fd)
 /* One connection a turn, which gives each the time to be answered before another evicts it. */
 static void run_acceptor(struct actor *actor)
 {
-    struct metrics *metrics = container_of(actor, struct metrics, acceptor);
+    struct metrics_server *server = container_of(actor, struct metrics_server, acceptor);
     if (actor_must_stop(actor)) {
         actor_remove(actor);
         return;
     }
-    int fd = tcp_accept(metrics->port.fds[0]);
+    int fd = tcp_accept(server->port.fds[0]);
     if (fd >= 0) {
-        admit(metrics, fd);
+        admit(server, fd);
         actor_wake(actor);
     } else if (errno != EAGAIN) {
         actor_alarm(actor, clock_now_ns() + RETRY_NS);
     }
 }
 
-static bool is_port(const char *text, size_t length)
+/* The first free port of the range, so that processes can share the setting. */
+static plait_status open_port(struct tcp_port *port, struct address address,
+                              unsigned long last_port, struct error *error)
 {
-    return length && length <= strlen("65535") && strspn(text, "0123456789") == length;
-}
-
-plait_status metrics_parse(const char *setting, struct address *address, unsigned long *last_port,
-                           struct error *error)
-{
-    const char *colon = strrchr(setting, ':');
-    const char *first = colon ? colon + 1 : setting;
-    const char *dash = strchrnul(first, '-');
-    const char *last = *dash ? dash + 1 : first;
-    if (!is_port(first, (size_t)(dash - first)) || !is_port(last, strlen(last)))
-        return fail(error, PLAIT_ERR_INVALID,
-                    "\"%.64s\" is not like 9400, 10.0.0.1:9400 or :9400-9407", setting);
-    char text[SETTING_TEXT_SIZE + 16];
-    snprintf(text, sizeof text, "%s%.*s", colon ? "" : "127.0.0.1:", (int)(dash - setting),
-             setting);
-    if (address_resolve(text, 0, address, &(size_t){1}, error))
-        return error->status;
-    *last_port = strtoul(last, NULL, 10);
-    if (*last_port > UINT16_MAX || *last_port - address->port >= MAX_PORTS)
-        return fail(error, PLAIT_ERR_INVALID, "%s is not a range of 1 to %d ports", first,
-                    MAX_PORTS);
-    return PLAIT_OK;
-}
-
-/* The first free port of the range, so that ranks can share the setting. */
-static plait_status open_port(struct tcp_port *port, const char *setting, struct error *error)
-{
-    struct address address = {0};
-    unsigned long last_port = 0;
-    if (metrics_parse(setting, &address, &last_port, error))
-        return error->status;
     plait_status status = PLAIT_OK;
     while ((status = tcp_port_open(port, &address, error)) == PLAIT_ERR_SYSTEM &&
            address.port++ < last_port)
@@ -226,37 +221,64 @@ static plait_status open_port(struct tcp_port *port, const char *setting, struct
     return status;
 }
 
-plait_status metrics_start(const struct metrics_config *config, struct metrics **metrics,
-                           struct error *error)
+static plait_status start_loop(struct metrics_server *server, struct error *error)
 {
-    if (!*config->setting)
-        return PLAIT_OK;
-    struct metrics *made = *metrics = calloc(1, sizeof *made);
-    if (!made)
-        return fail_no_memory(error);
-    if (open_port(&made->port, config->setting, error))
-        return fail(error, error->status, "metrics: %s", error->text);
-    made->config = *config;
-    made->has_loop = true;
-    if (loop_start(&made->loop, "plait-metrics", error))
+    server->has_loop = true;
+    if (loop_start(&server->loop, "plait-metrics", error))
         return error->status;
     for (unsigned i = 0; i < MAX_SCRAPERS; i++) {
-        made->scrapers[i].config = &made->config;
-        made->scrapers[i].fd = -1;
-        if (loop_add(&made->loop, &made->scrapers[i].actor, run_scraper, -1, error))
+        server->scrapers[i].server = server;
+        server->scrapers[i].fd = -1;
+        if (loop_add(&server->loop, &server->scrapers[i].actor, run_scraper, -1, error))
             return error->status;
     }
-    log_line(config->logger, PLAIT_LOG_INFO, "metrics at http://%s/metrics",
-             address_format(&made->port.address).text);
-    return loop_add(&made->loop, &made->acceptor, run_acceptor, made->port.fds[0], error);
+    return loop_add(&server->loop, &server->acceptor, run_acceptor, server->port.fds[0], error);
 }
 
-void metrics_stop(struct metrics *metrics)
+plait_status metrics_server_start(struct address address, unsigned long last_port,
+                                  struct metrics_source *source, struct metrics_server **server,
+                                  struct error *error)
 {
-    if (!metrics)
-        return;
-    if (metrics->has_loop)
-        loop_stop(&metrics->loop);
-    tcp_port_close(&metrics->port);
-    free(metrics);
+    struct metrics_server *made = calloc(1, sizeof *made);
+    if (!made)
+        return fail_no_memory(error);
+    lock_init(&made->lock, RANK_METRICS);
+    list_init(&made->sources);
+    metrics_server_add(made, source);
+    if (open_port(&made->port, address, last_port, error) || start_loop(made, error)) {
+        metrics_server_stop(made);
+        return error->status;
+    }
+    *server = made;
+    return PLAIT_OK;
+}
+
+void metrics_server_stop(struct metrics_server *server)
+{
+    if (server->has_loop)
+        loop_stop(&server->loop);
+    tcp_port_close(&server->port);
+    free(server);
+}
+
+const struct address *metrics_server_address(const struct metrics_server *server)
+{
+    return &server->port.address;
+}
+
+void metrics_server_add(struct metrics_server *server, struct metrics_source *source)
+{
+    lock_acquire(&server->lock);
+    list_append(&server->sources, &source->member);
+    server->source_count++;
+    lock_release(&server->lock);
+}
+
+bool metrics_server_remove(struct metrics_server *server, struct metrics_source *source)
+{
+    lock_acquire(&server->lock);
+    list_remove(&source->member);
+    size_t remaining = --server->source_count;
+    lock_release(&server->lock);
+    return remaining > 0;
 }

@@ -2,7 +2,7 @@
  * does not talk to etcd. */
 #include "doctor/doctor.h"
 
-#include "control/metrics_server.h"
+#include "control/metrics.h"
 #include "discovery/etcd/store.h"
 #include "topology/routes.h"
 

@@ -16,6 +16,7 @@ void hello_write(struct writer *out, const struct hello *hello)
     /* Padded, so that its length does not show. */
     write_bytes(out, hello->name, PLAIT_MAX_NAME);
     write_bytes(out, hello->return_address, PLAIT_ADDRESS_SIZE);
+    write_bytes(out, hello->host_name, PLAIT_MAX_HOST);
 }
 
 void hello_read(struct reader *in, struct hello *hello)
@@ -32,6 +33,8 @@ void hello_read(struct reader *in, struct hello *hello)
     read_bytes(in, hello->name, PLAIT_MAX_NAME);
     hello->name[PLAIT_MAX_NAME] = '\0';
     read_bytes(in, hello->return_address, PLAIT_ADDRESS_SIZE);
+    read_bytes(in, hello->host_name, PLAIT_MAX_HOST);
+    hello->host_name[PLAIT_MAX_HOST] = '\0';
 }
 
 void welcome_write(struct writer *out, const struct welcome *welcome)

@@ -8,7 +8,7 @@
 #include "base/crypto.h"
 
 enum {
-    HELLO_SIZE = 3 + 3 * ID_SIZE + 20 + PLAIT_MAX_NAME + PLAIT_ADDRESS_SIZE,
+    HELLO_SIZE = 3 + 3 * ID_SIZE + 20 + PLAIT_MAX_NAME + PLAIT_ADDRESS_SIZE + PLAIT_MAX_HOST,
     WELCOME_SIZE = 1 + 4 + 8 + 3 + 18,
 };
 
@@ -25,7 +25,7 @@ struct hello {
     uint8_t index;
     bool express;
     bool plaintext; /* the initiator has encrypt=false, and seals nothing after this */
-    char name[PLAIT_MAX_NAME + 1];
+    char name[PLAIT_MAX_NAME + 1], host_name[PLAIT_MAX_HOST + 1];
     uint8_t return_address[PLAIT_ADDRESS_SIZE]; /* unread until somebody replies */
 };
 

@@ -17,7 +17,7 @@ struct counter_set {
     struct rate_mark {
         _Atomic uint64_t period, bytes;
     } marks[RATE_MARKS];
-    _Atomic uint64_t resent_bytes, failures, damaged_frames, staging_waits;
+    _Atomic uint64_t resent_bytes, failures, failed_notifications, damaged_frames, staging_waits;
     _Atomic uint64_t latency_sum_ns, latency_buckets[LATENCY_BUCKETS];
 };
 

@@ -17,13 +17,20 @@ struct counted_rail {
 };
 
 struct counted_peer {
-    char name[PLAIT_MAX_NAME + 1];
+    char name[PLAIT_MAX_NAME + 1], host[PLAIT_MAX_HOST + 1];
     uint32_t id;
     enum role role;
     unsigned meters, rail_count;
     struct list rails, member, unused;
     struct counter_set set; /* transfers and staging; the rest is the sum of the rails' */
 };
+
+uint32_t counters_id(const struct id *incarnation)
+{
+    uint32_t id = 0;
+    memcpy(&id, incarnation->bytes, sizeof id);
+    return id;
+}
 
 void counters_init(struct counters *counters)
 {
@@ -57,17 +64,25 @@ void counters_destroy(struct counters *counters)
     drop_unused(counters, 0);
 }
 
-static struct counted_peer *find_peer(struct counters *counters, enum role role, const char *name,
-                                      uint32_t id)
+static struct counted_peer *find_peer(struct counters *counters, enum role role,
+                                      const plait_counters *key)
 {
-    list_for_each (peer, &counters->peers, struct counted_peer, member)
-        if (peer->id == id && peer->role == role && strcmp(peer->name, name) == 0)
+    const char *host = key->peer_host;
+    list_for_each (peer, &counters->peers, struct counted_peer, member) {
+        if (peer->id != key->peer_id || strcmp(peer->name, key->peer) != 0)
+            continue;
+        if (peer->role == role)
             return peer;
+        /* A return address names no host, but the channel that brought it did. */
+        if (!*host)
+            host = peer->host;
+    }
     struct counted_peer *made = calloc(1, sizeof *made);
     if (!made)
         return NULL;
-    snprintf(made->name, sizeof made->name, "%s", name);
-    made->id = id;
+    memcpy(made->name, key->peer, sizeof made->name);
+    memcpy(made->host, host, sizeof made->host);
+    made->id = key->peer_id;
     made->role = role;
     list_init(&made->rails);
     list_append(&counters->peers, &made->member);
@@ -90,22 +105,23 @@ static struct counted_rail *find_rail(struct counted_peer *peer, const char *nam
 }
 
 void meter_open(struct meter *meter, struct counters *counters, enum role role,
-                const char *peer_name, const struct id *incarnation, const char *rail_name)
+                struct peer_labels labels, const char *rail_name)
 {
     /* Names are compared as they will be shown, so no two rows look alike. */
-    plait_counters key;
-    snprintf(key.peer, sizeof key.peer, "%s", peer_name);
+    plait_counters key = {.peer_id = counters_id(labels.incarnation)};
+    snprintf(key.peer, sizeof key.peer, "%s", labels.name);
+    snprintf(key.peer_host, sizeof key.peer_host, "%s", labels.host);
     snprintf(key.rail, sizeof key.rail, "%s", rail_name);
     make_printable(key.peer);
+    make_printable(key.peer_host);
     make_printable(key.rail);
-    memcpy(&key.peer_id, incarnation->bytes, sizeof key.peer_id);
     if (role == AS_TARGET) {
         meter->state = PLAIT_RAIL_UP;
         meter->channels = 1;
     }
 
     lock_acquire(&counters->lock);
-    struct counted_peer *peer = find_peer(counters, role, key.peer, key.peer_id);
+    struct counted_peer *peer = find_peer(counters, role, &key);
     struct counted_rail *rail = peer ? find_rail(peer, key.rail) : NULL;
     meter->rail = rail ? &rail->set : &counters->lost;
     meter->peer = rail ? &peer->set : &counters->lost;
@@ -143,12 +159,15 @@ void meter_close(struct meter *meter, struct counters *counters)
     lock_release(&counters->lock);
 }
 
-void meter_transfer(const struct meter *meter, plait_status outcome, uint64_t duration_ns)
+void meter_transfer(const struct meter *meter, bool only_notifies, plait_status outcome,
+                    uint64_t duration_ns)
 {
-    if (outcome)
-        counter_add(&meter->peer->failures, 1);
-    else
+    if (!outcome)
         count_latency(meter->peer, duration_ns);
+    else if (only_notifies)
+        counter_add(&meter->peer->failed_notifications, 1);
+    else
+        counter_add(&meter->peer->failures, 1);
 }
 
 static plait_counters *start_row(struct counters_row *row, const struct counted_peer *peer,
@@ -161,6 +180,7 @@ static plait_counters *start_row(struct counters_row *row, const struct counted_
                                      .p50_ns = latencies_quantile_ns(&row->latencies, 0.5),
                                      .p99_ns = latencies_quantile_ns(&row->latencies, 0.99)};
     memcpy(row->counters.peer, peer->name, sizeof peer->name);
+    memcpy(row->counters.peer_host, peer->host, sizeof peer->host);
     return &row->counters;
 }
 
@@ -185,6 +205,7 @@ static struct counters_row *read_peer(struct counters_row *row, struct counted_p
     plait_counters *whole = start_row(row, peer, &peer->set);
     whole->transfers = row++->latencies.count;
     whole->failed_transfers = peer->set.failures;
+    whole->failed_notifications = peer->set.failed_notifications;
     whole->staging_waits = peer->set.staging_waits;
     list_for_each (rail, &peer->rails, struct counted_rail, member) {
         plait_counters *one = start_row(row++, peer, &rail->set);

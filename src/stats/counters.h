@@ -24,6 +24,12 @@ struct counters {
     struct counter_set lost; /* takes what there was no memory to count */
 };
 
+/* As the peer gave them. `host` may be empty. */
+struct peer_labels {
+    const char *name, *host;
+    const struct id *incarnation;
+};
+
 /* One user's hold on the counter sets of a rail and of its peer as a whole. */
 struct meter {
     struct counter_set *rail, *peer;
@@ -42,6 +48,9 @@ struct counters_row {
     struct latencies latencies;
 };
 
+/* The `peer_id` under which others count the agent of this incarnation. */
+uint32_t counters_id(const struct id *incarnation);
+
 void counters_init(struct counters *counters);
 /* Once every meter is closed. */
 void counters_destroy(struct counters *counters);
@@ -51,11 +60,12 @@ plait_status counters_read(struct counters *counters, struct counters_row **rows
 
 /* `meter` is zero. It cannot fail. A target's meter stands for one open channel. */
 void meter_open(struct meter *meter, struct counters *counters, enum role role,
-                const char *peer_name, const struct id *incarnation, const char *rail_name);
+                struct peer_labels labels, const char *rail_name);
 void meter_close(struct meter *meter, struct counters *counters);
 /* An initiator says how its rail stands, with its own totals. One thread at a time. */
 void meter_update(struct meter *meter, const plait_rail_info *info);
 /* A transfer that this agent posted has ended. */
-void meter_transfer(const struct meter *meter, plait_status outcome, uint64_t duration_ns);
+void meter_transfer(const struct meter *meter, bool only_notifies, plait_status outcome,
+                    uint64_t duration_ns);
 
 #endif

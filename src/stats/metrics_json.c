@@ -1,10 +1,8 @@
 /* The metrics as JSON, which `plait top` reads. Jansson's functions take NULL for any value and
  * fail, so running out of memory is looked for once in each function. */
-#include "base/log.h"
 #include "stats/metrics_table.h"
 
 #include <jansson.h>
-#include <stdlib.h>
 
 enum {
     JSON_FORMAT = 1
@@ -38,12 +36,20 @@ static json_t *list_buckets(const struct latencies *latencies)
     return unless_failed(failed, counts);
 }
 
-static json_t *describe_row(const struct counters_row *row)
+static json_t *describe_agent(const struct agent_metrics *agent)
+{
+    return json_pack("{s:s, s:o, s:s}", "agent", agent->name, "agent_id",
+                     json_sprintf("%08x", agent->id), "host", agent->host);
+}
+
+static json_t *describe_row(const struct agent_metrics *agent, const struct counters_row *row)
 {
     const plait_counters *counters = &row->counters;
-    json_t *object = json_pack("{s:s, s:o, s:s, s:s}", "peer", counters->peer, "peer_id",
-                               json_sprintf("%08x", counters->peer_id), "role",
-                               counters->served ? "target" : "initiator", "rail", counters->rail);
+    json_t *object =
+        json_pack("{s:s, s:o, s:s, s:s, s:o, s:s, s:s}", "peer", counters->peer, "peer_id",
+                  json_sprintf("%08x", counters->peer_id), "peer_host", counters->peer_host,
+                  "agent", agent->name, "agent_id", json_sprintf("%08x", agent->id), "role",
+                  counters->served ? "target" : "initiator", "rail", counters->rail);
     int failed = 0;
     for (const struct metric *metric = metric_table; metric->name; metric++) {
         if (!metric->covers(counters))
@@ -56,25 +62,20 @@ static json_t *describe_row(const struct counters_row *row)
     return unless_failed(failed, object);
 }
 
-plait_status metrics_print_json(FILE *out, const char *agent_name, struct counters *counters,
-                                struct error *error)
+bool metrics_print_json(FILE *out, const struct agent_metrics *agents, size_t count)
 {
-    struct counters_row *rows = NULL;
-    size_t count = 0;
-    if (counters_read(counters, &rows, &count, error))
-        return error->status;
+    json_t *listed = json_array();
     json_t *series = json_array();
     int failed = 0;
-    for (size_t i = 0; i < count; i++)
-        failed |= json_array_append_new(series, describe_row(&rows[i]));
-    free(rows);
-    char name[PLAIT_MAX_NAME + 1];
-    snprintf(name, sizeof name, "%s", agent_name);
-    make_printable(name);
-    json_t *page = json_pack("{s:i, s:s, s:s, s:o, s:o}", "format", JSON_FORMAT, "version",
-                             PLAIT_VERSION, "agent", name, "bounds_us", list_bounds(), "series",
-                             unless_failed(failed, series));
+    for (const struct agent_metrics *agent = agents; agent < agents + count; agent++) {
+        failed |= json_array_append_new(listed, describe_agent(agent));
+        for (size_t i = 0; i < agent->row_count; i++)
+            failed |= json_array_append_new(series, describe_row(agent, &agent->rows[i]));
+    }
+    json_t *page = json_pack("{s:i, s:s, s:s, s:o, s:o, s:o}", "format", JSON_FORMAT, "version",
+                             PLAIT_VERSION, "agent", count ? agents->name : "", "agents", listed,
+                             "bounds_us", list_bounds(), "series", unless_failed(failed, series));
     failed = json_dumpf(page, out, JSON_COMPACT);
     json_decref(page);
-    return failed ? fail_no_memory(error) : PLAIT_OK;
+    return !failed;
 }

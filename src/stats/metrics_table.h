@@ -1,4 +1,4 @@
-/* The metrics that an agent serves, in whichever format. */
+/* The metrics that agents serve, in whichever format. */
 #ifndef PLAIT_STATS_METRICS_TABLE_H
 #define PLAIT_STATS_METRICS_TABLE_H
 
@@ -33,10 +33,16 @@ extern const struct metric metric_table[];
 /* Of a counter or a gauge. */
 uint64_t metric_value(const struct metric *metric, const plait_counters *row);
 
-/* As Prometheus's text, and as JSON. */
-plait_status metrics_print(FILE *out, const char *agent_name, struct counters *counters,
-                           struct error *error);
-plait_status metrics_print_json(FILE *out, const char *agent_name, struct counters *counters,
-                                struct error *error);
+/* One agent's share of a page. The texts are printable. */
+struct agent_metrics {
+    char name[PLAIT_MAX_NAME + 1], host[PLAIT_MAX_HOST + 1];
+    uint32_t id;
+    struct counters_row *rows;
+    size_t row_count;
+};
+
+/* As Prometheus's text, and as JSON. False without memory. */
+bool metrics_print(FILE *out, const struct agent_metrics *agents, size_t count);
+bool metrics_print_json(FILE *out, const struct agent_metrics *agents, size_t count);
 
 #endif

@@ -1,6 +1,8 @@
 /* What agents count about their peers and rails. */
 #include "support/pair.h"
 
+#include <unistd.h>
+
 static plait_counters *counters_of(plait_agent *agent)
 {
     plait_counters *first = NULL;
@@ -89,8 +91,33 @@ static void a_refused_transfer_counts_as_failed_and_moves_nothing(void **state)
     assert_error(finish(pair_start(pair, WRITE, NULL)), PLAIT_ERR_STALE, NULL);
     plait_counters whole = whole_of(pair->a.agent);
     assert_int_equal(whole.failed_transfers, 1);
+    assert_int_equal(whole.failed_notifications, 0);
     assert_int_equal(whole.transfers + whole.sent_bytes, 0);
     assert_int_equal(whole_of(pair->b.agent).received_bytes, 0);
+}
+
+static void failed_notifications_are_counted_apart_from_failed_transfers(void **state)
+{
+    struct pair *pair = OPEN_PAIR(.size = KIB);
+    drop(pair->b.agent);
+    for (unsigned i = 0; i < 2; i++)
+        assert_int_not_equal(finish(notify(pair->peer, "lease", 5)), PLAIT_OK);
+    plait_transfer_options options =
+        PLAIT_INIT(plait_transfer_options, .notification = "done", .notification_size = 4);
+    assert_int_not_equal(finish(pair_start(pair, WRITE, &options)), PLAIT_OK);
+    plait_counters whole = whole_of(pair->a.agent);
+    assert_int_equal(whole.failed_notifications, 2);
+    assert_int_equal(whole.failed_transfers, 1);
+}
+
+static void both_ends_know_the_others_host(void **state)
+{
+    char host[PLAIT_MAX_HOST + 1];
+    assert_int_equal(gethostname(host, sizeof host), 0);
+    struct pair *pair = OPEN_PAIR(.size = KIB);
+    pair_move(pair, WRITE);
+    assert_string_equal(counters_of(pair->a.agent)->peer_host, host);
+    assert_string_equal(counters_of(pair->b.agent)->next->peer_host, host);
 }
 
 static void a_transfer_larger_than_its_staging_waits_for_slots(void **state)
@@ -132,6 +159,8 @@ int main(int argc, char **argv)
         TEST(the_rate_follows_the_traffic_and_falls_to_zero),
         TEST(losses_are_counted_and_outlive_the_link),
         TEST(a_refused_transfer_counts_as_failed_and_moves_nothing),
+        TEST(failed_notifications_are_counted_apart_from_failed_transfers),
+        TEST(both_ends_know_the_others_host),
         TEST(a_transfer_larger_than_its_staging_waits_for_slots),
         TEST(only_the_last_peers_that_left_are_kept),
     };

@@ -11,7 +11,7 @@ static void open_meter(struct meter *meter, struct counters *counters, const cha
     struct id incarnation = {0};
     memcpy(incarnation.bytes, &id, sizeof id);
     *meter = (struct meter){0};
-    meter_open(meter, counters, AS_TARGET, name, &incarnation, "eth1");
+    meter_open(meter, counters, AS_TARGET, (struct peer_labels){name, "", &incarnation}, "eth1");
 }
 
 static void an_old_peer_keeps_its_totals_when_its_link_closes_after_many_others(void **state)

@@ -30,8 +30,9 @@ static plait_status open_peer(struct backend *backend, const struct metadata *me
     made->runtime = backend->runtime;
     ref_take(&made->runtime->references);
     memcpy(made->name, metadata->name, sizeof made->name);
-    meter_open(&made->meter, &made->runtime->counters, AS_INITIATOR, made->name,
-               &metadata->identity.incarnation, backend_name(BACKEND_UCX));
+    struct peer_labels labels = {made->name, metadata->host_name, &metadata->identity.incarnation};
+    meter_open(&made->meter, &made->runtime->counters, AS_INITIATOR, labels,
+               backend_name(BACKEND_UCX));
     *peer = &made->base;
     return PLAIT_OK;
 }

@@ -40,7 +40,7 @@ void job_ended(struct ucx_job *job)
     const struct meter *meter = &job->peer->meter;
     uint64_t now_ns = clock_now_ns();
     count_bytes(meter->rail, !job->reads, job->placed, job->placed);
-    meter_transfer(meter, job->error.status, elapsed_ns(now_ns, handle->posted_ns));
+    meter_transfer(meter, !handle->local, job->error.status, elapsed_ns(now_ns, handle->posted_ns));
     handle_end(handle, now_ns);
     handle_announce(handle);
     plait_transfer_release(handle);

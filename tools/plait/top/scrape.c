@@ -23,6 +23,7 @@ static const char *const figure_names[FIGURE_COUNT] = {
     [DAMAGED_FRAMES] = "plait_rail_damaged_frames_total",
     [RESENT_BYTES] = "plait_rail_resent_bytes_total",
     [FAILED_TRANSFERS] = "plait_failed_transfers_total",
+    [FAILED_NOTIFICATIONS] = "plait_failed_notifications_total",
     [STAGING_WAITS] = "plait_staging_waits_total",
 };
 
@@ -85,7 +86,11 @@ static int compare(const void *first, const void *second)
 {
     const struct series *a = first;
     const struct series *b = second;
-    int order = strcmp(a->peer, b->peer);
+    int order = strcmp(a->agent, b->agent);
+    if (!order)
+        order = strcmp(a->agent_id, b->agent_id);
+    if (!order)
+        order = strcmp(a->peer, b->peer);
     if (!order)
         order = strcmp(a->peer_id, b->peer_id);
     if (!order)
@@ -111,7 +116,10 @@ static void read_text(const json_t *object, const char *key, char *text, size_t 
 
 static void read_series(struct series *series, const json_t *object, const json_t *bounds_us)
 {
+    READ_TEXT(object, series, agent);
+    READ_TEXT(object, series, agent_id);
     READ_TEXT(object, series, peer);
+    READ_TEXT(object, series, peer_host);
     READ_TEXT(object, series, peer_id);
     READ_TEXT(object, series, role);
     READ_TEXT(object, series, rail);
@@ -136,7 +144,10 @@ static bool read_page(struct scrape *scrape, const json_t *page)
         return fail(NOT_OURS);
     if (json_array_size(all) > MAX_SERIES)
         return fail("it has more than %d rails and peers", MAX_SERIES);
+    const json_t *agents = json_object_get(page, "agents");
+    scrape->agent_count = json_array_size(agents);
     READ_TEXT(page, scrape, agent);
+    READ_TEXT(json_array_get(agents, 0), scrape, host);
     scrape->count = json_array_size(all);
     scrape->series = allocate_zeroed(scrape->count, sizeof *scrape->series);
     for (size_t i = 0; i < scrape->count; i++)

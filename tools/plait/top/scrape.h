@@ -1,4 +1,4 @@
-/* One reading of an agent's /metrics.json. */
+/* One reading of a process's /metrics.json. */
 #ifndef PLAIT_TOOL_SCRAPE_H
 #define PLAIT_TOOL_SCRAPE_H
 
@@ -16,13 +16,15 @@ enum figure {
     DAMAGED_FRAMES,
     RESENT_BYTES,
     FAILED_TRANSFERS,
+    FAILED_NOTIFICATIONS,
     STAGING_WAITS,
     FIGURE_COUNT
 };
 
 /* The series of one rail to one peer, or with an empty `rail` those of the peer as a whole. */
 struct series {
-    char peer[PLAIT_MAX_NAME + 1], peer_id[16], role[16], rail[64];
+    char agent[PLAIT_MAX_NAME + 1], agent_id[16];
+    char peer[PLAIT_MAX_NAME + 1], peer_id[16], peer_host[PLAIT_MAX_HOST + 1], role[16], rail[64];
     plait_rail_state state;
     uint64_t figures[FIGURE_COUNT];
     /* Chunks answered within each bound. */
@@ -35,8 +37,9 @@ struct series {
 
 struct scrape {
     uint64_t taken_ns;
-    char agent[PLAIT_MAX_NAME + 1];
-    struct series *series; /* sorted by their labels */
+    size_t agent_count;
+    char agent[PLAIT_MAX_NAME + 1], host[PLAIT_MAX_HOST + 1]; /* of the first */
+    struct series *series;                                    /* sorted by their labels */
     size_t count;
 };
 

@@ -1,4 +1,4 @@
-/* `plait top`: what each rail of an agent did between two readings of its metrics. */
+/* `plait top`: what each rail of a process did between two readings of its metrics. */
 #include "commands.h"
 #include "common/text.h"
 #include "top/scrape.h"
@@ -245,14 +245,34 @@ static struct details details_of(const struct view *view, const char *channels, 
     return details;
 }
 
+struct peer_label {
+    char text[PLAIT_MAX_HOST + PLAIT_MAX_NAME + 2];
+};
+
+/* The host comes first, since a name may be a long id, and lines are cut at their end. */
+static struct peer_label peer_label(const struct view *view, const struct series *series)
+{
+    struct peer_label label;
+    if (*series->peer_host && strcmp(series->peer_host, view->now->host) != 0 &&
+        strcmp(series->peer_host, series->peer) != 0)
+        snprintf(label.text, sizeof label.text, "%s/%s", series->peer_host, series->peer);
+    else
+        snprintf(label.text, sizeof label.text, "%s", series->peer);
+    return label;
+}
+
 static void show_peers(struct view *view)
 {
     show(view, PEER_FORMAT, view->name_width, "RAIL", "STATE", "SENT", "RECEIVED",
          details_of(view, "CH", "P50", "P99").text, "LOST", "PEER", "");
+    const char *agent_id = "";
     for (size_t i = 0; i < view->now->count && view->lines_left; i++) {
         const struct series *at = &view->now->series[i];
         if (!is_worth_a_line(view, at))
             continue;
+        if (view->now->agent_count > 1 && strcmp(at->agent_id, agent_id) != 0)
+            show(view, "%s:", at->agent);
+        agent_id = at->agent_id;
         plait_rail_state state = state_of(view, at);
         struct details details =
             details_of(view, count_label(at->figures[CHANNELS]).text,
@@ -262,7 +282,7 @@ static void show_peers(struct view *view)
              rate_label(view, recent(view, at, SENT_BYTES)).text,
              rate_label(view, recent(view, at, RECEIVED_BYTES)).text, details.text,
              count_label(at->figures[FAILURES]).text,
-             strcmp(at->role, "target") == 0 ? "from " : "to ", at->peer);
+             strcmp(at->role, "target") == 0 ? "from " : "to ", peer_label(view, at).text);
     }
 }
 
@@ -273,7 +293,7 @@ static void show_damage(struct view *view)
         const struct series *at = &view->now->series[i];
         if (at->figures[DAMAGED_FRAMES])
             show(view, "Damaged frames on %s: %" PRIu64 " from %s", at->rail,
-                 at->figures[DAMAGED_FRAMES], at->peer);
+                 at->figures[DAMAGED_FRAMES], peer_label(view, at).text);
     }
 }
 
@@ -283,13 +303,18 @@ static void show_agent(struct view *view, const char *address)
     for (size_t i = 0; i < view->now->count; i++)
         for (size_t figure = 0; figure < FIGURE_COUNT; figure++)
             sums[figure] += view->now->series[i].figures[figure];
-    show(view, "%s at %s: %s sent, %s received", view->now->agent, address,
+    char others[48] = "";
+    if (view->now->agent_count > 1)
+        snprintf(others, sizeof others, " and %zu more", view->now->agent_count - 1);
+    show(view, "%s%s at %s: %s sent, %s received", view->now->agent, others, address,
          traffic_label(sums[SENT_BYTES]).text, traffic_label(sums[RECEIVED_BYTES]).text);
     show(view,
          "%" PRIu64 " channels lost, %s resent, %" PRIu64 " transfers failed, %" PRIu64
          " staging waits",
          sums[FAILURES], traffic_label(sums[RESENT_BYTES]).text, sums[FAILED_TRANSFERS],
          sums[STAGING_WAITS]);
+    if (sums[FAILED_NOTIFICATIONS])
+        show(view, "%" PRIu64 " notifications failed", sums[FAILED_NOTIFICATIONS]);
     show_damage(view);
     show(view, "%s", "");
     show_rails(view);

@@ -35,7 +35,8 @@ static void end_transfer(struct link_transfer *transfer, struct deferred_work *d
     if (transfer->hooks)
         transfer->hooks->ended(transfer);
     same_host_note_end(transfer, &deferred->warnings);
-    meter_transfer(transfer->initiator->meters, transfer->core.error.status,
+    bool only_notifies = !transfer->handle.local && !transfer->hooks;
+    meter_transfer(transfer->initiator->meters, only_notifies, transfer->core.error.status,
                    elapsed_ns(now_ns, transfer->handle.posted_ns));
     handle_end(&transfer->handle, now_ns);
     list_append(&deferred->ended, &transfer->core.member);
@@ -255,6 +256,7 @@ plait_status initiator_start(struct link_backend *backend, const struct metadata
         return fail(error, error->status, "peer \"%.64s\": %s", peer->name, error->text);
     }
     memcpy(made->peer_name, peer->name, sizeof made->peer_name);
+    memcpy(made->peer_host, peer->host_name, sizeof made->peer_host);
     lock_init(&made->lock, RANK_LINK);
     pthread_cond_init(&made->quiet, NULL);
     mpsc_queue_init(&made->posts);

@@ -26,7 +26,7 @@ struct initiator {
     struct backend_peer base;
     struct link_backend *backend;
     struct runtime *runtime;
-    char peer_name[PLAIT_MAX_NAME + 1];
+    char peer_name[PLAIT_MAX_NAME + 1], peer_host[PLAIT_MAX_NAME + 1];
     struct identity peer;
     enum key_kind key_kind; /* of its token */
     struct id link_id;

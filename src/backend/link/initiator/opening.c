@@ -58,6 +58,7 @@ static void send_hello(struct initiator_channel *channel)
                           .express = core->express,
                           .plaintext = !runtime->settings.encrypt};
     memcpy(hello.name, runtime->name, sizeof hello.name);
+    memcpy(hello.host_name, runtime->host_name, sizeof hello.host_name);
     runtime_return_address(runtime, hello.return_address);
     struct writer out = tcp_message(channel->connection);
     hello_write(&out, &hello);

@@ -44,8 +44,10 @@ void initiator_open_meter(struct initiator *initiator, unsigned rail)
     memset(meter, 0, sizeof *meter);
     const struct route *route = &initiator->routes.at[rail];
     struct address_text remote = address_format(&route->remote);
-    meter_open(meter, &initiator->runtime->counters, AS_INITIATOR, initiator->peer_name,
-               &initiator->peer.incarnation, rail_name(route, &remote));
+    struct peer_labels labels = {initiator->peer_name, initiator->peer_host,
+                                 &initiator->peer.incarnation};
+    meter_open(meter, &initiator->runtime->counters, AS_INITIATOR, labels,
+               rail_name(route, &remote));
 }
 
 void initiator_close_meters(struct initiator *initiator)

@@ -271,7 +271,8 @@ static plait_status start(struct target_channel *channel)
         return status;
     struct address local = tcp_local_address(channel->connection->fd);
     struct interface nic = runtime_find_interface(runtime, &local);
-    meter_open(&channel->meter, &runtime->counters, AS_TARGET, hello->name, &hello->initiator,
+    struct peer_labels labels = {hello->name, hello->host_name, &hello->initiator};
+    meter_open(&channel->meter, &runtime->counters, AS_TARGET, labels,
                *nic.name ? nic.name : "other");
     struct loop *loop =
         placement_choose(&channel->target->placement, runtime, hello->express, &local);
