@@ -4,6 +4,7 @@
 #   make demo      install what is missing, build, and move a KV cache between two agents
 #   make test      install what is missing, build, and run the tests
 #   make check     build and run the tests, installing nothing
+#   make vllm      install real vLLM for CPUs, and Plait's wheel beside it, and test them; needs root
 #   make asan      run the C tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make tsan      run the C tests under ThreadSanitizer
 #   make fuzz      run each fuzzer for FUZZ_SECONDS; FUZZERS=target picks some
@@ -28,7 +29,7 @@ fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all configure demo test check check-c asan tsan fuzz lint format install clean
+.PHONY: all configure demo test check check-c vllm vllm-install asan tsan fuzz lint format install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS)
@@ -51,6 +52,15 @@ check: check-c
 
 check-c: all
 	$(launcher) ctest --test-dir $(BUILD) --output-on-failure --parallel $(TEST_JOBS)
+
+vllm: vllm-install
+	PLAIT_BUILD_DIR=$(abspath $(BUILD)) $(python) -m pytest tests/vllm
+
+# This vLLM runs on CPUs, so the wheel goes without the GPU's kernels.
+vllm-install:
+	tools/setup build test vllm
+	$(python) -m pip install --quiet --no-build-isolation --upgrade --target $(BUILD)/vllm/packages \
+	    --config-settings build-dir=$(BUILD)/vllm/wheel --config-settings cmake.define.PLAIT_KERNEL=OFF .
 
 asan: sanitizers = address,undefined
 tsan: sanitizers = thread

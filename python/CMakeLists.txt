@@ -26,10 +26,10 @@ if(SKBUILD)
     # In a wheel the package's directory is the prefix.
     install(TARGETS plait_python DESTINATION .)
 else()
-    file(GLOB modules CONFIGURE_DEPENDS plait/*.py plait/*.pyi plait/py.typed)
-    file(MAKE_DIRECTORY ${package})
+    file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+        plait/*.py plait/*.pyi plait/py.typed)
     foreach(module IN LISTS modules)
-        configure_file(${module} ${package}/ COPYONLY)
+        configure_file(${module} ${module} COPYONLY)
     endforeach()
     file(CREATE_LINK ../../bin ${package}/bin SYMBOLIC)
 endif()

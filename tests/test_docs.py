@@ -77,7 +77,7 @@ def test_a_fragment_of_c_runs(build_dir, tmp_path, fragment):
 
 
 def test_the_connectors_configuration_is_json():
-    [config] = re.findall(r"--kv-transfer-config '(.*?)'", PAGES["nixl.md"], re.S)
+    [config] = re.findall(r"--kv-transfer-config '(.*?)'", PAGES["vllm.md"], re.S)
     assert json.loads(config)["kv_connector_extra_config"]["backends"] == ["PLAIT"]
 
 

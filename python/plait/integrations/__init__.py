@@ -1,0 +1,1 @@
+"""Plait inside other programs, with a module for each. `import plait` imports none of them."""
