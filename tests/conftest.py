@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -69,6 +70,14 @@ def build_dir():
 @pytest.fixture(scope="session")
 def plait_bin(build_dir):
     return built(build_dir / "bin" / "plait")
+
+
+@pytest.fixture(scope="session")
+def cmocka_programs(build_dir):
+    """Their directory. Only a build that found cmocka has them."""
+    if re.search("CMOCKA_.*-NOTFOUND", (build_dir / "CMakeCache.txt").read_text()):
+        pytest.skip("needs cmocka: install libcmocka-dev and run make")
+    return build_dir / "tests" / "bin"
 
 
 @pytest.fixture

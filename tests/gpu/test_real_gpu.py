@@ -29,9 +29,9 @@ def application(source_dir, build_dir, tmp_path_factory):
 
 
 @pytest.mark.parametrize("program", ["api_gpu_transfers", "api_batches", "api_compression"])
-def test_the_gpu_transfer_tests_pass_on_the_real_driver(build_dir, program):
+def test_the_gpu_transfer_tests_pass_on_the_real_driver(cmocka_programs, program):
     env = {**os.environ, "TEST_GPU": "real", "TEST_PATIENCE_S": "6"}
-    run(build_dir / "tests" / "bin" / program, timeout=60, env=env)
+    run(cmocka_programs / program, timeout=60, env=env)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -87,9 +87,9 @@ def test_tcpx_takes_only_the_nics_nearest_to_the_gpu_that_work(
 
 
 @pytest.mark.gpu
-def test_the_plugin_tests_pass_on_the_real_gpu(build_dir):
+def test_the_plugin_tests_pass_on_the_real_gpu(cmocka_programs):
     env = {**os.environ, "TEST_GPU": "real", "TEST_PATIENCE_S": "6"}
-    subprocess.run([build_dir / "tests/bin/ncclnet_gpu"], check=True, timeout=38, env=env)
+    subprocess.run([cmocka_programs / "ncclnet_gpu"], check=True, timeout=38, env=env)
 
 
 @pytest.mark.parametrize("mode", ["kernel", "copies"])
