@@ -37,11 +37,11 @@ def main() -> None:
     turns = parser.add_argument_group("the suites compare and sealing")
     turns.add_argument("--rounds", type=int, default=3, help="turns for each contender")
     turns.add_argument("--mib", type=int, default=1024, help="the size of a transfer")
+    turns.add_argument("--mem", choices=("host", "cuda"), help="by default cuda, with a GPU")
     compare = parser.add_argument_group("the suite compare")
     compare.add_argument("--without", action="append", default=[], metavar="PEER")
     compare.add_argument("--output", type=Path, default=ROOT / "build", help="for table and plot")
     sealing = parser.add_argument_group("the suite sealing")
-    sealing.add_argument("--mem", choices=("host", "cuda"), help="by default cuda, with a GPU")
     sealing.add_argument(
         "--beside", type=Path, metavar="BUILD", help="another build, to measure encrypt=false by"
     )

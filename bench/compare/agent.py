@@ -35,6 +35,7 @@ class Setup:
     pieces: int  # consecutive ones, which a library may give to different threads or sockets
     address: str
     threads: int = 0
+    protocol: str = "tcp"  # Mooncake's
 
 
 class Nixl:
@@ -80,7 +81,7 @@ class Mooncake:
             raise RuntimeError("this build of Mooncake has no CUDA")
         self.engine = module.TransferEngine()
         # The two ends find each other with no metadata server.
-        self.check(self.engine.initialize(setup.address, "P2PHANDSHAKE", "tcp", ""))
+        self.check(self.engine.initialize(setup.address, "P2PHANDSHAKE", setup.protocol, ""))
         self.check(self.engine.register_memory(pool.address, setup.size))
         self.contact = f"{setup.address}:{self.engine.get_rpc_port()}"
 

@@ -17,16 +17,17 @@ from statistics import median
 
 from bench.compare.peers import (
     CAVEATS,
-    CONTENDERS,
-    ENCRYPTING,
+    CAVEATS_ON_RAILS,
     FAILURES,
-    PLAIT,
+    ON_ONE_HOST,
+    OVER_TCP,
     Tunings,
     UnavailableError,
     cause_of,
+    is_plait,
 )
-from bench.compare.plot import plot
-from bench.compare.testbed import Testbed, on_four_rails, on_loopback
+from bench.compare.plot import LEGEND, plot
+from bench.compare.testbed import Testbed, on_four_rails, on_loopback, on_one_host
 from bench.harness import gpu_name, report
 
 
@@ -35,6 +36,7 @@ class Standing:
     tunings: Tunings = field(default_factory=dict)
     rates: list[float] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    caveat: str = ""
 
     def take_turn(self, name: str) -> None:
         rates: dict[str, float] = {}
@@ -43,7 +45,7 @@ class Standing:
             try:
                 rates[label] = measure()
             except FAILURES as error:
-                if name == PLAIT:
+                if is_plait(name):
                     raise
                 failures.setdefault(cause_of(error), []).append(label)
             outcome = f"{rates[label]:.3g} GB/s" if label in rates else "failed"
@@ -68,24 +70,31 @@ def short_name(name: str) -> str:
     return name.split()[0].lower()
 
 
-def enter(name: str, bed: Testbed, without: list[str]) -> Standing:
-    if short_name(name) in without:
-        return Standing(problems=["left out by --without"])
-    try:
-        return Standing(CONTENDERS[name](bed))
-    except UnavailableError as reason:
-        return Standing(problems=[str(reason)])
+def enter(bed: Testbed, without: list[str]) -> Standings:
+    standings = {}
+    caveats = CAVEATS_ON_RAILS if bed.on_rails else CAVEATS
+    for name, tunings_for in (ON_ONE_HOST if bed.shares_memory else OVER_TCP).items():
+        try:
+            if short_name(name) in without:
+                raise UnavailableError("left out by --without")
+            standings[name] = Standing(tunings_for(bed), caveat=caveats.get(name, ""))
+        except UnavailableError as reason:
+            standings[name] = Standing(problems=[str(reason)])
+    return standings
 
 
 def report_standings(title: str, standings: Standings) -> None:
-    ours = median(standings[PLAIT].rates)
+    defaults = median(next(iter(standings.values())).rates)
     for name, standing in standings.items():
         if not (rates := standing.rates):
             report(f"{title}: {name}", "not run", "; ".join(standing.problems))
             continue
-        ratio = "" if name == PLAIT else f"Plait is {ours / median(rates):.2f} times that"
-        sealing = "encrypted" if name in ENCRYPTING else "not encrypted"
-        notes = [sealing, ratio, *standing.tunings, CAVEATS.get(name, ""), *standing.problems]
+        ratio = (
+            ""
+            if is_plait(name)
+            else f"Plait's defaults are {defaults / median(rates):.2f} times that"
+        )
+        notes = [ratio, *standing.tunings, standing.caveat, *standing.problems]
         measured = f"{median(rates):.3g} GB/s ({min(rates):.3g} to {max(rates):.3g})"
         report(f"{title}: {name}", measured, "; ".join(filter(None, notes)))
 
@@ -93,34 +102,41 @@ def report_standings(title: str, standings: Standings) -> None:
 def write_files(options: Namespace, title: str) -> None:
     options.output.mkdir(parents=True, exist_ok=True)
     with open(options.output / "compare.md", "w") as table, redirect_stdout(table):
-        print(f"{title}. Medians of {options.rounds} turns, with the slowest and the fastest.\n")
+        print(f"{title}. Medians of {options.rounds} turns, with the slowest and the fastest.")
+        print(*LEGEND, "", sep="\n")
         report("Case", "Measured", "Beside")
         report("---", "---", "---")
-        for heading, standings in finished.items():
+        for heading, standings in sorted(finished.items()):
             report_standings(heading, standings)
     panels = {
         heading: {name: standing.rates for name, standing in standings.items() if standing.rates}
-        for heading, standings in finished.items()
+        for heading, standings in sorted(finished.items())
     }
     (options.output / "compare.svg").write_text(plot(title, panels))
 
 
 def compare(options: Namespace, testbed: Callable[..., AbstractContextManager[Testbed]]) -> None:
-    others = [short_name(name) for name in CONTENDERS if name != PLAIT]
+    others = [short_name(name) for name in OVER_TCP if not is_plait(name)]
     without = [name.lower() for names in options.without for name in re.findall(r"\w+", names)]
     if set(without) - set(others):
         sys.exit(f"--without takes {', '.join(others)}")
     gpu = gpu_name()
-    with testbed(options.build, "cuda" if gpu else "host", options.mib << 20) as bed:
-        standings = {name: enter(name, bed, without) for name in CONTENDERS}
+    memory = options.mem or ("cuda" if gpu else "host")
+    with testbed(options.build, memory, options.mib << 20) as bed:
+        if (options.values / "kv.bin").exists():
+            bed.values = (options.values / "kv.bin").resolve()
+        standings = enter(bed, without)
         for _ in range(options.rounds):
             for name, standing in standings.items():
                 standing.take_turn(name)
-    report_standings(bed.title, standings)
-    finished[bed.title] = standings
+    heading = f"{bed.title}, {'without' if bed.shares_memory else 'over'} TCP"
+    report_standings(heading, standings)
+    finished[heading] = standings
     size = f"{options.mib >> 10} GiB" if options.mib % 1024 == 0 else f"{options.mib} MiB"
-    memory = f"GPU to GPU on one {gpu}" if gpu else "host to host"
-    write_files(options, f"GB/s over TCP: {size}, {memory}, {len(os.sched_getaffinity(0))} cores")
+    ends = f"GPU to GPU on one {gpu or 'simulated GPU'}" if bed.on_gpu else "host to host"
+    write_files(
+        options, f"GB/s of one WRITE of {size}, {ends}, {len(os.sched_getaffinity(0))} cores"
+    )
 
 
 def four_rails(options: Namespace) -> None:
@@ -131,4 +147,8 @@ def loopback(options: Namespace) -> None:
     compare(options, on_loopback)
 
 
-CASES = [four_rails, loopback]
+def same_host(options: Namespace) -> None:
+    compare(options, on_one_host)
+
+
+CASES = [four_rails, loopback, same_host]

@@ -18,7 +18,10 @@ from bench.harness import ROOT, Result, first_line, last_words, output_of, runni
 
 AGENT = (sys.executable, "-m", "bench.compare.agent")
 PORT = 5201  # the testbed's hosts are ours alone
-PATIENCE_S = 60
+PATIENCE_S = 30
+REQUESTS = "--requests 5"
+SAME_HOST_REQUESTS = 20
+LEAST_COMPRESSION = 1.2
 FAILURES = (RuntimeError, SubprocessError)
 
 Tunings = dict[str, Callable[[], float]]
@@ -51,14 +54,51 @@ def require_module(name: str, package: str) -> None:
         raise UnavailableError(f"this Python has no {name}; pip install {package}")
 
 
-def plait(bed: Testbed) -> Tunings:
-    def rate() -> float:
-        result = bed.bench("--requests 5")
-        if not result["encrypted"]:
-            raise RuntimeError("Plait did not encrypt: the comparison is of its default settings")
-        return float(result["gbytes_per_s"])
+def plait_rate(result: Result, *, encrypted: bool) -> float:
+    if result["encrypted"] != encrypted:
+        raise RuntimeError("Plait's encryption is not as its row says; unset PLAIT_ENCRYPT")
+    return float(result["gbytes_per_s"])
 
-    return {"defaults": rate}
+
+def plait_encrypted(bed: Testbed) -> Tunings:
+    return {"defaults, random bytes": lambda: plait_rate(bed.bench(REQUESTS), encrypted=True)}
+
+
+def plait_compressed(bed: Testbed) -> Tunings:
+    """`compress=auto` stops where the codec and not the network is the limit."""
+    if not bed.values:
+        raise UnavailableError("no kv.bin in --values; bench/compression/real_values.py makes it")
+    flags = f"{REQUESTS} --data {bed.values}"
+    trial = bed.bench(flags)
+    ratio = trial["bytes"] / trial["wire_bytes"]
+    if ratio < LEAST_COMPRESSION:
+        raise UnavailableError(f"compress=auto sent most of the values raw: {ratio:.2f} to 1")
+    label = f"defaults, real bf16 KV values, {ratio:.2f} to 1"
+    return {label: lambda: plait_rate(bed.bench(flags), encrypted=True)}
+
+
+def plait_in_the_clear(bed: Testbed) -> Tunings:
+    def rate() -> float:
+        return plait_rate(bed.bench_with({"PLAIT_ENCRYPT": "false"}, REQUESTS), encrypted=False)
+
+    return {"random bytes": rate}
+
+
+def plait_sharing(bed: Testbed, mode: str, *paths: str) -> float:
+    result = bed.bench_with({"PLAIT_SAME_HOST": mode}, f"--requests {SAME_HOST_REQUESTS}")
+    if set(paths).isdisjoint(result["local_paths"]):
+        raise RuntimeError(f"Plait took {result['local_paths']}: {result['slow_reason']}")
+    return float(result["gbytes_per_s"])
+
+
+def plait_shared(bed: Testbed) -> Tunings:
+    return {"defaults": partial(plait_sharing, bed, "auto", "shared-gpu", "shared-host")}
+
+
+def plait_direct(bed: Testbed) -> Tunings:
+    if not bed.on_gpu or bed.size < 64 << 20:
+        raise UnavailableError("it maps only GPU memory, from 64 MiB on")
+    return {"maps the peer's memory": partial(plait_sharing, bed, "direct", "mapped")}
 
 
 def sealed_pipeline(bed: Testbed) -> Tunings:
@@ -103,6 +143,8 @@ def iperf3(bed: Testbed) -> Tunings:
 
 
 def ucx_settings(bed: Testbed, segment: str) -> dict[str, str]:
+    if bed.shares_memory:
+        return {"UCX_TLS": "all", "UCX_NET_DEVICES": "lo", "UCX_CUDA_IPC_ENABLE_GET_ZCOPY": "on"}
     return {
         "UCX_TLS": "tcp,cuda_copy" if bed.on_gpu else "tcp",
         "UCX_NET_DEVICES": ",".join(bed.nics),
@@ -117,7 +159,7 @@ def ucx_perftest(bed: Testbed, test: str, segment: str) -> float:
     path, env = program("ucx_perftest", "UCX: tools/setup peers"), ucx_settings(bed, segment)
     with running(bed.far(path, "-p", str(PORT)), env) as server:
         wait_for_listener(server, PORT)
-        count = max(3, (1 << 30) // bed.size)
+        count = SAME_HOST_REQUESTS if bed.shares_memory else max(3, (1 << 30) // bed.size)
         flags = f"-p {PORT} -t {test} -m {bed.memory} -s {bed.size} -n {count} -w 1 -f -v".split()
         lines = output_of(bed.near(path, bed.addresses("b")[0], *flags), env).splitlines()
     rows = [line for line in lines if re.fullmatch(r"[\d.,\s]+", line)]
@@ -129,6 +171,9 @@ def ucx_perftest(bed: Testbed, test: str, segment: str) -> float:
 
 def ucx(bed: Testbed) -> Tunings:
     program("ucx_perftest", "UCX: tools/setup peers")
+    if bed.shares_memory:
+        tests = {"put": "ucp_put_bw", "tagged send": "tag_bw"}
+        return {label: partial(ucx_perftest, bed, test, "") for label, test in tests.items()}
     return {
         "put, 1 MiB segments": partial(ucx_perftest, bed, "ucp_put_bw", "1m"),
         "put, 256 KiB segments": partial(ucx_perftest, bed, "ucp_put_bw", "256k"),
@@ -146,7 +191,7 @@ def answer_of(process: Popen[str]) -> Result:
     return answer
 
 
-def write_from_python(bed: Testbed, library: str, env: dict[str, str], **setup: int) -> float:
+def write_from_python(bed: Testbed, library: str, env: dict[str, str], **setup: int | str) -> float:
     def arguments(role: str, host: str) -> list[str]:
         place = {"gpu": bed.on_gpu, "size": bed.size, "address": bed.addresses(host)[0]}
         return [*AGENT, library, role, json.dumps(setup | place)]
@@ -170,6 +215,11 @@ def nixl(bed: Testbed) -> Tunings:
     # UCX's cache of memory types needs the CUDA runtime, and NIXL names its registrations anyway.
     env = ucx_settings(bed, "1m") | {"NIXL_LOG_LEVEL": "ERROR", "UCX_MEMTYPE_CACHE": "n"}
     write = partial(write_from_python, bed, "nixl", env)
+    if bed.shares_memory:
+        return {
+            "polled": partial(write, pieces=1),
+            "4 threads": partial(write, pieces=64, threads=4),
+        }
     return {
         "polled, 1 MiB segments": partial(write, pieces=1),
         "4 threads, 1 MiB segments": partial(write, pieces=64, threads=4),
@@ -178,20 +228,30 @@ def nixl(bed: Testbed) -> Tunings:
 
 
 def mooncake(bed: Testbed) -> Tunings:
+    """Its multi-rail TCP is part of its next engine, which the wheels up to 0.3.14 leave out."""
     require_module("mooncake", "mooncake-transfer-engine")
+    if bed.shares_memory:
+        if not bed.on_gpu:
+            raise UnavailableError("only its path for GPU memory is compared")
+        env = {"MC_INTRANODE_NVLINK": "1", "MC_LOG_LEVEL": "ERROR"}
+        write = partial(write_from_python, bed, "mooncake", env)
+        return {"nvlink_intra": partial(write, pieces=1, protocol="nvlink_intra")}
 
-    def tuning(lanes: int, slice_kib: int) -> Callable[[], float]:
+    def tuning(lanes: int, threads: int, slice_kib: int) -> Callable[[], float]:
         env = {
             "MC_FORCE_TCP": "1",
             "MC_LOG_LEVEL": "ERROR",
             "MC_TCP_ENABLE_CONNECTION_POOL": "1",
             "MC_TCP_LANES_PER_PEER": str(lanes),
+            "MC_NUM_TCP_IO_THREADS": str(threads),
             "MC_TCP_SLICE_SIZE": str(slice_kib << 10),
         }
         return partial(write_from_python, bed, "mooncake", env, pieces=lanes)
 
-    shapes = ((1, 1024), (4, 1024), (4, 4096), (16, 256))
-    return {f"lanes: {lanes}, slices: {kib} KiB": tuning(lanes, kib) for lanes, kib in shapes}
+    return {
+        f"lanes: {lanes}, threads: {threads}, slices: {kib} KiB": tuning(lanes, threads, kib)
+        for lanes, threads, kib in ((4, 4, 1024), (8, 8, 1024), (16, 8, 4096), (16, 16, 1024))
+    }
 
 
 def nccl_socket(bed: Testbed) -> Tunings:
@@ -212,14 +272,28 @@ def nccl_socket(bed: Testbed) -> Tunings:
     return {label(tuning): partial(rate, tuning) for tuning in SOCKET_TUNINGS}
 
 
-PLAIT, SEALED_PIPELINE = "Plait", "Sealed pipeline"
-ENCRYPTING = (PLAIT, SEALED_PIPELINE)
+SEALED_PIPELINE = "Sealed pipeline"
 # These show what the machine can do. They are not libraries that one could use instead.
 CEILINGS = {SEALED_PIPELINE: sealed_pipeline, "Bare pipeline": bare_pipeline, "iperf3": iperf3}
-PEERS = {"NCCL Socket": nccl_socket, "NIXL": nixl, "UCX": ucx, "Mooncake": mooncake}
-CONTENDERS = {PLAIT: plait, **CEILINGS, **PEERS}
-CAVEATS = {
-    "iperf3": "one small host buffer, unchecked",
-    "UCX": "ucx_perftest, unchecked",
-    "Mooncake": "its TCP transport uses one NIC",
+PEERS = {"NIXL": nixl, "UCX": ucx, "Mooncake": mooncake}
+# The first of each is Plait at its defaults, by which the others are measured.
+OVER_TCP = {
+    "Plait, encrypted": plait_encrypted,
+    "Plait, encrypted + compressed": plait_compressed,
+    "Plait, encrypt=false": plait_in_the_clear,
+    **CEILINGS,
+    "NCCL Socket": nccl_socket,
+    **PEERS,
 }
+# NCCL refuses two ranks of one host on one GPU.
+ON_ONE_HOST = {
+    "Plait, shared memory": plait_shared,
+    "Plait, same_host=direct": plait_direct,
+    **PEERS,
+}
+CAVEATS = {"iperf3": "one small host buffer, unchecked", "UCX": "ucx_perftest, unchecked"}
+CAVEATS_ON_RAILS = {**CAVEATS, "Mooncake": "its wheel's TCP uses one NIC"}
+
+
+def is_plait(name: str) -> bool:
+    return name.startswith("Plait")

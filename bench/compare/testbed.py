@@ -1,4 +1,4 @@
-"""Where a comparison runs: loopback or four rails, and host or GPU memory."""
+"""Where a comparison runs: four rails, loopback or shared memory, on the host or a GPU."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import Popen
 
-from bench.harness import Command, Network, Result, output_of, rails, two_hosts
+from bench.harness import Command, Network, Result, output_of, rails, serving, two_hosts
 
 RAILS = 4
 RAIL_GBIT = 25
 GIB = 1 << 30
+SECOND_PORT = 8889
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Testbed:
     network: Network
     memory: str  # "host" or "cuda"
     size: int  # of one transfer
+    shares_memory: bool = False  # the ends may leave TCP for whatever one host allows
+    values: Path | None = None  # real ones, which compress
 
     @property
     def on_rails(self) -> bool:
@@ -35,7 +38,9 @@ class Testbed:
 
     @property
     def title(self) -> str:
-        return f"Four {RAIL_GBIT}gbit rails" if self.on_rails else "Loopback"
+        if self.on_rails:
+            return f"Four {RAIL_GBIT}gbit rails"
+        return "Same host" if self.shares_memory else "Loopback"
 
     @property
     def nics(self) -> list[str]:
@@ -53,6 +58,14 @@ class Testbed:
 
     def bench(self, flags: str = "") -> Result:
         return self.network.bench(f"--mem {self.memory} --size {self.size} {flags}")
+
+    def bench_with(self, settings: dict[str, str], flags: str) -> Result:
+        """With these at both ends."""
+        bed = replace(self, network=replace(self.network, env=settings))
+        if not self.on_rails:
+            return bed.bench(flags)
+        with serving(bed.network, SECOND_PORT) as network:
+            return replace(bed, network=network).bench(flags)
 
     def program(self, name: str, *arguments: object) -> Result:
         """Runs one of build/bench, which starts its own far end."""
@@ -72,6 +85,12 @@ class Testbed:
 def on_loopback(build: Path, memory: str, size: int = GIB) -> Iterator[Testbed]:
     with two_hosts(build) as network:
         yield Testbed(network, memory, size)
+
+
+@contextmanager
+def on_one_host(build: Path, memory: str, size: int = GIB) -> Iterator[Testbed]:
+    with two_hosts(build) as network:
+        yield Testbed(network, memory, size, shares_memory=True)
 
 
 @contextmanager
