@@ -5,6 +5,7 @@
 #   make test      install what is missing, build, and run the tests
 #   make check     build and run the tests, installing nothing
 #   make vllm      install real vLLM for CPUs, and Plait's wheel beside it, and test them; needs root
+#   make wheel     build the sdist and the manylinux wheel into build/dist/
 #   make asan      run the C tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make tsan      run the C tests under ThreadSanitizer
 #   make fuzz      run each fuzzer for FUZZ_SECONDS; FUZZERS=target picks some
@@ -29,7 +30,7 @@ fixed_addresses = $(shell setarch -R true 2>/dev/null && echo setarch -R)
 
 MAKEFLAGS += --no-print-directory
 .NOTPARALLEL:
-.PHONY: all configure demo test check check-c vllm vllm-install asan tsan fuzz lint format install clean
+.PHONY: all configure demo test check check-c vllm vllm-install wheel asan tsan fuzz lint format install clean
 
 all: configure
 	cmake --build $(BUILD) -j $(JOBS)
@@ -44,7 +45,7 @@ demo:
 	$(BUILD)/bin/plait demo
 
 test:
-	tools/setup build test torch peers
+	tools/setup build test torch peers wheel
 	$(MAKE) check
 
 check: check-c
@@ -61,6 +62,10 @@ vllm-install:
 	tools/setup build test vllm
 	$(python) -m pip install --quiet --no-build-isolation --upgrade --target $(BUILD)/vllm/packages \
 	    --config-settings build-dir=$(BUILD)/vllm/wheel --config-settings cmake.define.PLAIT_KERNEL=OFF .
+
+wheel:
+	tools/setup wheel
+	tools/build_wheel.py $(BUILD)/dist
 
 asan: sanitizers = address,undefined
 tsan: sanitizers = thread

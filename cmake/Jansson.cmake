@@ -12,8 +12,9 @@ set_target_properties(jansson PROPERTIES
     IMPORTED_LOCATION ${JANSSON_LIBRARY}
     INTERFACE_INCLUDE_DIRECTORIES ${JANSSON_INCLUDE_DIR})
 
-# A wheel brings its own copy, with the licence, since slim images have none.
-if(SKBUILD)
+# A wheel brings its own copy, with the licence, since slim images have none. For manylinux,
+# tools/build_wheel.py bundles every library.
+if(SKBUILD AND NOT PLAIT_MANYLINUX)
     file(REAL_PATH ${JANSSON_LIBRARY} jansson_file)
     install(FILES ${jansson_file} DESTINATION ${CMAKE_INSTALL_LIBDIR} RENAME libjansson.so.4)
     install(FILES /usr/share/doc/libjansson4/copyright

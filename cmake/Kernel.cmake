@@ -9,7 +9,8 @@ list(JOIN includes "" includes)
 set(kernel_source ${kernel_dir}/kernels.cu)
 file(GENERATE OUTPUT ${kernel_source} CONTENT "${includes}")
 # Machine code for each major architecture, and PTX for those yet to come.
-set(nvcc_flags -fatbin -arch=all-major -std=c++17 -Xfatbin -compress-all)
+set(PLAIT_CUDA_ARCH all-major CACHE STRING "nvcc's -arch: sm_90 builds for that GPU alone, sooner")
+set(nvcc_flags -fatbin -arch=${PLAIT_CUDA_ARCH} -std=c++17 -Xfatbin -compress-all)
 file(MAKE_DIRECTORY ${kernel_dir})
 
 # The trial is an empty kernel, so that a mistake in the real one fails the build.
@@ -25,11 +26,26 @@ function(plait_try_nvcc)
     endif()
 endfunction()
 
+# pyproject.toml asks for it. Its place is in the build's environment, which only Python knows.
+function(plait_try_nvcc_from_pypi)
+    execute_process(COMMAND ${Python_EXECUTABLE} -c "from importlib.metadata import files
+print(*(file.locate() for file in files('nvidia-cuda-nvcc') if file.name == 'nvcc'), end='')"
+                    OUTPUT_VARIABLE path ERROR_QUIET)
+    if(path)
+        set(PLAIT_NVCC ${path} CACHE FILEPATH "The CUDA compiler" FORCE)
+        plait_try_nvcc()
+    endif()
+endfunction()
+
 if(PLAIT_KERNEL)
     find_program(PLAIT_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
                  PATH_SUFFIXES bin DOC "The CUDA compiler")
     if(PLAIT_NVCC AND NOT PLAIT_NVCC STREQUAL PLAIT_WORKING_NVCC)
         plait_try_nvcc()
+    endif()
+    # The machine's own comes first, since its code suits the machine's driver.
+    if(SKBUILD AND NOT PLAIT_NVCC STREQUAL PLAIT_WORKING_NVCC)
+        plait_try_nvcc_from_pypi()
     endif()
 endif()
 
@@ -45,6 +61,10 @@ if(PLAIT_KERNEL AND PLAIT_NVCC AND PLAIT_NVCC STREQUAL PLAIT_WORKING_NVCC)
         DEPENDS ${kernel_source}
         DEPFILE ${fatbin}.d
         COMMENT "Compiling the GPU kernels" VERBATIM)
+elseif(PLAIT_KERNEL AND SKBUILD)
+    # pip hides a build's messages, so nobody would learn why GPU memory is slow.
+    message(FATAL_ERROR "The GPU kernels need a working nvcc and C++ compiler: install g++, or do "
+                        "without them by CMAKE_ARGS=-DPLAIT_KERNEL=OFF")
 else()
     message(STATUS "GPU copy kernel: left out (it needs nvcc and PLAIT_KERNEL=ON), so scattered "
                    "GPU memory moves by plain copies")

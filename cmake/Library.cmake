@@ -22,9 +22,12 @@ target_include_directories(plait INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 set_target_properties(plait PROPERTIES
-    VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}
     LINK_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/plait.map)
+# A wheel has no links, so each name is another copy.
+if(NOT SKBUILD)
+    set_target_properties(plait PROPERTIES VERSION ${PROJECT_VERSION})
+endif()
 target_link_options(plait PRIVATE
     LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/plait.map
     LINKER:--as-needed LINKER:--gc-sections LINKER:-z,relro,-z,now

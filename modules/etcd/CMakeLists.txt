@@ -11,6 +11,7 @@ add_library(plait_etcd MODULE cluster.c endpoints.c gateway.c guard.c messages.c
     ${PROJECT_SOURCE_DIR}/src/base/error.c)
 target_include_directories(plait_etcd PRIVATE
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(plait_etcd PRIVATE LIBCURL_IS_BUNDLED=$<BOOL:${PLAIT_MANYLINUX}>)
 target_link_libraries(plait_etcd PRIVATE
     CURL::libcurl jansson OpenSSL::Crypto Threads::Threads)
 target_link_options(plait_etcd PRIVATE

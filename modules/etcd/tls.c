@@ -59,10 +59,27 @@ static plait_status use_file(CURL *easy, CURLoption option, const struct etcd_cr
     return PLAIT_OK;
 }
 
+/* The libcurl in a manylinux wheel does not know where this system keeps its authorities. */
+static CURLcode use_system_authorities(CURL *easy)
+{
+    static const char *const bundles[] = {
+        "/etc/ssl/certs/ca-certificates.crt", /* Debian, Ubuntu, Arch */
+        "/etc/pki/tls/certs/ca-bundle.crt",   /* Red Hat, Amazon Linux */
+        "/etc/ssl/ca-bundle.pem",             /* SUSE */
+        NULL,
+    };
+    for (const char *const *bundle = bundles; *bundle; bundle++)
+        if (access(*bundle, R_OK) == 0)
+            return curl_easy_setopt(easy, CURLOPT_CAINFO, *bundle);
+    return CURLE_OK;
+}
+
 plait_status tls_configure(struct tls *tls, CURL *easy, const struct etcd_credentials *credentials,
                            struct error *error)
 {
     tls->credentials = credentials;
+    if (LIBCURL_IS_BUNDLED && use_system_authorities(easy))
+        return fail_no_memory(error);
     if (use_file(easy, CURLOPT_CAINFO, &credentials->cacert, error) ||
         use_file(easy, CURLOPT_SSLCERT, &credentials->cert, error) ||
         use_file(easy, CURLOPT_SSLKEY, &credentials->key, error))

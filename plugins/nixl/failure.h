@@ -21,6 +21,9 @@ struct Failure : std::runtime_error {
     explicit Failure(plait_status code);
     /* The same, if that call waited for `transfer`, which may be null. */
     Failure(plait_status code, plait_transfer *transfer);
+    /* No moves, since the libstdc++ of manylinux_2_28 lacks those of runtime_error. */
+    Failure(const Failure &) = default;
+    Failure &operator=(const Failure &) = default;
 
     Status status;
 };

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #ifdef __SSE2__
@@ -204,7 +205,7 @@ static ssize_t copy_in_kernel(const struct layout *layout, struct layout_positio
             pieces[count] = step(layout, &next, bytes - done - packed.iov_len);
             packed.iov_len += pieces[count].iov_len;
         }
-        ssize_t copied = copy(gettid(), pieces, count, &packed, 1, 0);
+        ssize_t copied = copy((pid_t)syscall(SYS_gettid), pieces, count, &packed, 1, 0);
         if (copied < 0 && errno != EFAULT)
             break;
         if (copied != (ssize_t)packed.iov_len)

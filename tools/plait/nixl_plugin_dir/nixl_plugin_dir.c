@@ -2,7 +2,8 @@
  * so we make a directory of links in the user's cache.
  *
  * NIXL's plugins find their libraries at $ORIGIN/.. and $ORIGIN/../../NAME.libs, and $ORIGIN is
- * the directory of the link, not of its target. So the two levels above are mirrored too:
+ * the directory of the link, not of its target. So the two levels above are mirrored too, which
+ * also serves our wheel's libraries:
  *
  *   nixl-HASH/NAME.libs   nixl-HASH/lib/LIBRARY.so   nixl-HASH/lib/plugins/PLUGIN.so
  *
@@ -271,7 +272,9 @@ bool run_nixl_plugin_dir(const struct options *options)
     struct path plugins = path_of("%s" OUR_PLUGINS, top.text);
     if (!make_own_directory(top) || !make_own_directory(libraries) ||
         !make_own_directory(plugins) || !link_matches(ours, PLUGIN, plugins) ||
-        !link_matches(ours, "libplait*.so*", plugins))
+        !link_matches(ours, "libplait*.so*", plugins) ||
+        !link_matches(ours, "libjansson.so*", plugins) ||
+        !link_matches(path_of("%s/../..", ours.text), "plait.libs", top))
         return false;
     if (*theirs.text && (!link_matches(theirs, "*", plugins) ||
                          !link_matches(path_of("%s/..", theirs.text), "*.so*", libraries) ||

@@ -67,7 +67,7 @@ static bool rest(struct conversation *conversation)
     struct timespec until = timespec_of(now_ns() + PULSE_PERIOD_NS);
     pthread_mutex_lock(&conversation->lock);
     if (!conversation->ending)
-        pthread_cond_clockwait(&conversation->ended, &conversation->lock, CLOCK_MONOTONIC, &until);
+        pthread_cond_timedwait(&conversation->ended, &conversation->lock, &until);
     bool ending = conversation->ending;
     pthread_mutex_unlock(&conversation->lock);
     return !ending;
@@ -90,11 +90,13 @@ static void *send_pulses(void *argument)
 bool conversation_start(struct conversation *conversation, plait_agent *agent, plait_peer *peer,
                         uint64_t id)
 {
-    *conversation = (struct conversation){.agent = agent,
-                                          .peer = peer,
-                                          .id = id,
-                                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                                          .ended = PTHREAD_COND_INITIALIZER};
+    *conversation = (struct conversation){
+        .agent = agent, .peer = peer, .id = id, .lock = PTHREAD_MUTEX_INITIALIZER};
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&conversation->ended, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     int error = pthread_create(&conversation->pulse, NULL, send_pulses, conversation);
     conversation->pulsing = error == 0;
     if (error)
