@@ -57,6 +57,7 @@ if(PLAIT_KERNEL AND PLAIT_NVCC AND PLAIT_NVCC STREQUAL PLAIT_WORKING_NVCC)
     add_custom_command(
         OUTPUT ${fatbin}
         COMMAND ${PLAIT_NVCC} ${nvcc_flags} --threads 0 -I${PROJECT_SOURCE_DIR}/src
+                -I${PROJECT_SOURCE_DIR}/include
                 -MD -MF ${fatbin}.d -o ${fatbin} ${kernel_source}
         DEPENDS ${kernel_source}
         DEPFILE ${fatbin}.d

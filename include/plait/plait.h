@@ -557,6 +557,87 @@ PLAIT_API plait_status plait_queue_take(plait_agent *agent, unsigned queue, int6
                                         plait_notification **notification);
 PLAIT_API plait_status plait_queue_fd(plait_agent *agent, unsigned queue, int *fd);
 
+/* ---- Deltas ----
+ *
+ * The byte work behind publishing weights. A snapshot is a packed copy in host memory of memory
+ * that spans describe, with zeros between them, and is a whole number of slabs. A delta lists the
+ * 16-bit values in which the memory differs from a snapshot. These calls need no agent, do their
+ * work on the calling thread, and may run at once on different slabs. Only PLAIT_ERR_DEVICE can
+ * leave memory partly written. */
+
+#define PLAIT_SLAB_BYTES (128U << 10)
+
+enum {
+    PLAIT_SPAN_CAST = 1 << 0, /* float32 in memory and bfloat16 in the snapshot; only to be read */
+};
+
+/* `count` pieces, each `stride` bytes after the one before in memory. In the snapshot they have
+ * `length` bytes each, and lie back to back from `offset`. */
+typedef struct plait_span {
+    uint64_t address;
+    uint64_t offset;
+    uint64_t length;
+    int64_t stride;
+    uint64_t count;
+    uint64_t flags; /* PLAIT_SPAN_ bits */
+} plait_span;
+
+/* Of one slab. It finds accidents, not forgeries. */
+typedef struct plait_digest {
+    uint64_t words[2];
+} plait_digest;
+
+/* A change is a value's position in its slab, shifted left by 16, and its new bits. Those of the
+ * i-th slab are changes[starts[i]] up to changes[starts[i + 1]], in ascending order. */
+typedef struct plait_delta {
+    const uint64_t *starts;
+    const uint32_t *changes;
+    uint64_t change_count;
+} plait_delta;
+
+/* 55 MiB of one GPU's memory, and a stream. It serves one call at a time. */
+typedef struct plait_workspace plait_workspace;
+
+/* `count` slabs, from the slab `first`. `snapshot`, `digests` and a delta begin with that one. */
+typedef struct plait_slabs {
+    size_t struct_size;
+    const plait_span *spans; /* in the snapshot's order; they may go beyond these slabs */
+    size_t span_count;
+    uint64_t first, count;
+    plait_workspace *workspace; /* of the GPU that the spans are on, or NULL for host memory */
+    void *snapshot;
+    plait_digest *digests;
+    bool pinned; /* the snapshot is, so the GPU can copy it with no help from the CPU */
+} plait_slabs;
+
+/* It allocates GPU memory and loads the kernels, as registering does. */
+PLAIT_API plait_status plait_workspace_create(int device, plait_workspace **workspace);
+PLAIT_API void plait_workspace_destroy(plait_workspace *workspace);
+/* Returns once the work now queued on a CUDA stream has ended. No other call waits for that. */
+PLAIT_API plait_status plait_workspace_wait(plait_workspace *workspace, void *stream);
+/* Pins a snapshot for every GPU. Unpinning may wait for the whole device. */
+PLAIT_API plait_status plait_workspace_pin(plait_workspace *workspace, void *memory, size_t size);
+PLAIT_API plait_status plait_workspace_unpin(plait_workspace *workspace, void *memory);
+
+/* Sets the digests of the memory, and copies it into the snapshot unless that is NULL. */
+PLAIT_API plait_status plait_snapshot_save(const plait_slabs *slabs);
+/* Copies the snapshot into the memory. */
+PLAIT_API plait_status plait_snapshot_load(const plait_slabs *slabs);
+/* Sets the digests of the memory, and how many values of each slab differ from the snapshot. Free
+ * their `*changes` with plait_free(). */
+PLAIT_API plait_status plait_delta_find(const plait_slabs *slabs, uint32_t *counts,
+                                        uint32_t **changes);
+/* Writes the changes into the memory. Doing so twice does no harm. */
+PLAIT_API plait_status plait_delta_apply(const plait_slabs *slabs, const plait_delta *delta);
+/* Turns the digests, which are the snapshot's, into those that it would have with the delta. */
+PLAIT_API plait_status plait_delta_predict(const plait_slabs *slabs, const plait_delta *delta);
+/* For a part of the snapshot `source`, in which the spans' addresses are offsets: sets the part's
+ * digests. With a `delta` for all of `source`, they are as after it, and the part's own delta is
+ * given as by plait_delta_find(). The spans are checked against `source_slabs`. */
+PLAIT_API plait_status plait_snapshot_cut(const plait_slabs *slabs, const void *source,
+                                          uint64_t source_slabs, const plait_delta *delta,
+                                          uint32_t *counts, uint32_t **changes);
+
 /* ---- Monitoring ---- */
 
 /* An agent's traffic with one peer process in one role since they met, on one rail or in all. */

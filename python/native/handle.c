@@ -15,8 +15,8 @@ enum {
 };
 
 static const char *const kind_names[] = {
-    [AGENT] = "agent", [PEER] = "peer",   [REGION] = "region",
-    [GRANT] = "grant", [PIECES] = "list", [TRANSFER] = "transfer"};
+    [AGENT] = "agent", [PEER] = "peer",         [REGION] = "region",      [GRANT] = "grant",
+    [PIECES] = "list", [TRANSFER] = "transfer", [WORKSPACE] = "workspace"};
 
 static PyTypeObject *handle_type;
 static unsigned fork_count;
@@ -42,6 +42,9 @@ static void free_pointer(enum kind kind, void *pointer)
         break;
     case TRANSFER:
         plait_transfer_release(pointer);
+        break;
+    case WORKSPACE:
+        plait_workspace_destroy(pointer);
         break;
     }
 }

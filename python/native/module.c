@@ -71,11 +71,17 @@ static PyObject *advice(PyObject *Py_UNUSED(module), PyObject *arguments)
     return PyLong_FromLong(plait_status_advice(status));
 }
 
+static PyObject *cpu_count(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    return PyLong_FromUnsignedLong(plait_cpu_count());
+}
+
 PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static PyMethodDef functions[] = {{"advice", advice, METH_VARARGS, NULL}, {0}};
+    static PyMethodDef functions[] = {
+        {"advice", advice, METH_VARARGS, NULL}, {"cpu_count", cpu_count, METH_NOARGS, NULL}, {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "plait._native", .m_size = -1,
                                      .m_methods = functions};
     PyObject *module = PyModule_Create(&definition);
@@ -86,7 +92,8 @@ PyMODINIT_FUNC PyInit__native(void)
         PyModule_AddFunctions(module, region_functions) ||
         PyModule_AddFunctions(module, peer_functions) ||
         PyModule_AddFunctions(module, pieces_functions) ||
-        PyModule_AddFunctions(module, transfer_functions))
+        PyModule_AddFunctions(module, transfer_functions) ||
+        PyModule_AddFunctions(module, delta_functions))
         Py_CLEAR(module);
     return module;
 }

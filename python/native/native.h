@@ -87,6 +87,7 @@ enum kind {
     GRANT,
     PIECES,
     TRANSFER,
+    WORKSPACE,
 };
 
 struct handle {
@@ -131,6 +132,6 @@ static inline struct handle *as_handle(PyObject *object)
 }
 
 extern PyMethodDef agent_functions[], region_functions[], peer_functions[], pieces_functions[],
-    transfer_functions[];
+    transfer_functions[], delta_functions[];
 
 #endif

@@ -1,7 +1,7 @@
 add_library(simgpu SHARED
-    codec_kernel.c context.c control.c copy.c event.c kernel.c memory.c sharing.c stream.c
-    ${codec_sources})
-target_include_directories(simgpu PRIVATE ${PROJECT_SOURCE_DIR}/src)
+    codec_kernel.c context.c control.c copy.c delta_kernel.c event.c kernel.c memory.c sharing.c
+    stream.c ${codec_sources} ${PROJECT_SOURCE_DIR}/src/codec/delta/slab.c)
+target_include_directories(simgpu PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(simgpu PRIVATE Threads::Threads)
 # Its threads outlive a dlclose().
 target_link_options(simgpu PRIVATE LINKER:-z,nodelete)

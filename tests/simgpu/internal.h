@@ -31,6 +31,11 @@ void *duplicate(const void *value, size_t size);
 CUresult launch_codec_kernel(bool gather, CUcontext context, unsigned grid_x, unsigned grid_y,
                              unsigned block_x, CUstream stream, void **parameters);
 
+/* ---- delta_kernel.c ---- */
+
+CUresult launch_delta_kernel(CUcontext context, unsigned grid_x, unsigned block_x, CUstream stream,
+                             const void *parameter);
+
 /* ---- context.c ---- */
 
 struct CUctx_st {

@@ -1,6 +1,7 @@
 /* Modules, and the copy kernel in C. */
 #include "internal.h"
 
+#include "codec/delta/launch.h"
 #include "memory/cuda/codec_task.h"
 
 #include <inttypes.h>
@@ -12,6 +13,7 @@ enum kernel {
     KERNEL_COPY,
     KERNEL_COMPRESS,
     KERNEL_DECOMPRESS,
+    KERNEL_DELTA,
     KERNEL_COUNT
 };
 
@@ -64,7 +66,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     if (!module)
         return CUDA_ERROR_INVALID_HANDLE;
     static const char *const names[] = {COPY_KERNEL_NAME, COMPRESS_KERNEL_NAME,
-                                        DECOMPRESS_KERNEL_NAME};
+                                        DECOMPRESS_KERNEL_NAME, DELTA_KERNEL_NAME};
     for (enum kernel kernel = 0; kernel < KERNEL_COUNT; kernel++) {
         if (strcmp(name, names[kernel]) == 0) {
             *function = &module->kernels[kernel];
@@ -122,6 +124,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     if (grid_z != 1 || block_y != 1 || block_z != 1)
         die("a kernel's grid has two dimensions at most, and its blocks one");
     COUNT(launches, 1);
+    if (function->kernel == KERNEL_DELTA)
+        return launch_delta_kernel(launch.context, grid_x, block_x, stream, parameters[0]);
     if (function->kernel != KERNEL_COPY)
         return launch_codec_kernel(function->kernel == KERNEL_COMPRESS, launch.context, grid_x,
                                    grid_y, block_x, stream, parameters);
