@@ -1,10 +1,13 @@
-"""The calls that vLLM and SGLang make, in their order, through real NIXL."""
+"""The calls that vLLM and SGLang 1.0.1 make, in their order, through real NIXL."""
 
 import random
 
 import pytest
 
-np = pytest.importorskip("numpy")
+pytest.importorskip("numpy")
+
+import numpy as np
+from nixl_remote import NixlError
 
 LAYERS, BLOCKS, BLOCK = 4, 96, 4096
 
@@ -75,41 +78,82 @@ def pull_as_vllm(prefill, decode, memory):
         node.deregister_memory(descriptors)
 
 
+def register_as_sglang(node, layers):
+    assert "PLAIT" in node.get_plugin_list()
+    node.create_backend("PLAIT", {"channels": "2"})
+    assert node.register_memory([(*layer.whole, "") for layer in layers], layers[0].kind)
+
+
+def prepare_runs(node, side, layers, offset, length, stride):
+    """One strided run a layer. `side` is the peer's name, or empty for the node's own memory."""
+    runs = [(*each.at(offset, length), stride, each.size // stride) for each in layers]
+    return node.prep_xfer_dlist(side, np.array(runs, np.uint64), layers[0].kind)
+
+
+def in_every_layer(indices, count):
+    return np.add.outer(np.arange(LAYERS) * count, indices).ravel().astype(np.int32)
+
+
+def post_prepared(node, local, mine, remote, others):
+    handle = node.make_prepped_xfer("WRITE", local, mine, remote, others)
+    assert node.transfer(handle) in ("PROC", "DONE")
+    return handle
+
+
 def push_as_sglang(prefill, decode, memory):
     (ours, source), (theirs, expected) = caches(prefill, memory, 5), caches(decode, memory, 6)
-    kind = ours[0].kind
-    for node, layers in ((prefill, ours), (decode, theirs)):
-        assert "PLAIT" in node.get_plugin_list()
-        node.create_backend("PLAIT", {"channels": "2"})
-        assert node.register_memory([(*layer.whole, "") for layer in layers], kind)
+    register_as_sglang(prefill, ours)
+    register_as_sglang(decode, theirs)
     token, slot = prefill.offer(b"first token"), decode.offer(bytes(11))
+    # Decode never loads prefill's metadata.
     prefill.meet(decode)
     assert prefill.check_remote_metadata(decode.name)
 
-    def push(mine, others, start, length, notification):
-        lists = (
-            np.array(
-                [each.at(i * BLOCK + start, length) for each in layers for i in pages], np.uint64
-            )
-            for layers, pages in ((ours, mine), (theirs, others))
-        )
-        expected[:, others, start : start + length] = source[:, mine, start : start + length]
-        return prefill.prepare("WRITE", next(lists), decode, next(lists), notification, [kind] * 2)
+    # With equal tensor parallelism, whole pages.
+    pages = (
+        prepare_runs(prefill, "", ours, 0, BLOCK, BLOCK),
+        prepare_runs(prefill, decode.name, theirs, 0, BLOCK, BLOCK),
+    )
+    mine, others = (random.Random(seed).sample(range(48), 32) for seed in (7, 8))
+    chosen = [in_every_layer(side, BLOCKS) for side in (mine, others)]
+    handles = [post_prepared(prefill, pages[0], chosen[0], pages[1], chosen[1])]
+    expected[:, others] = source[:, mine]
 
-    shuffled = random.Random(7).sample(range(48), 32)
-    handles = [
-        push(range(32), shuffled, 0, BLOCK, b"7_kv_0_0"),
-        push(range(32, 64), range(64, 96), 512, 256, b"7_kv_1_1"),
-        prefill.prepare("WRITE", [token.whole], decode, [slot.whole], b"7_aux"),
-    ]
-    for handle in handles:
+    # Otherwise some heads of each token: dense on one side, and strided on the other.
+    heads, count = 256, BLOCKS * BLOCK // 512
+    slices = (
+        prepare_runs(prefill, "", ours, 0, heads, heads),
+        prepare_runs(prefill, decode.name, theirs, heads, heads, 2 * heads),
+    )
+    tokens = np.arange(count // 2, count * 3 // 4)
+    chosen = in_every_layer(2 * tokens, 2 * count), in_every_layer(tokens, count)
+    handles.append(post_prepared(prefill, slices[0], chosen[0], slices[1], chosen[1]))
+    by_token = [side.reshape(LAYERS, count, 2, heads) for side in (expected, source)]
+    by_token[0][:, tokens, 1] = by_token[1][:, tokens, 0]
+
+    # Recurrent state and the first token go by lists that were not prepared.
+    lists = (
+        np.array([each.at(90 * BLOCK, 512) for each in side], np.uint64) for side in (ours, theirs)
+    )
+    kinds = [ours[0].kind] * 2
+    expected[:, 90, :512] = source[:, 90, :512]
+    for handle in (
+        prefill.prepare("WRITE", next(lists), decode, next(lists), kinds=kinds),
+        prefill.prepare("WRITE", [token.whole], decode, [slot.whole]),
+    ):
         assert prefill.transfer(handle) in ("PROC", "DONE")
-    # Decode trusts the notifications alone, and prefill has not polled.
-    assert sorted(decode.await_notifications(prefill, 3)) == [b"7_aux", b"7_kv_0_0", b"7_kv_1_1"]
-    assert_holds(decode, theirs, expected)
-    assert decode.contents(slot) == b"first token"
+        handles.append(handle)
+
+    # Prefill polls and then tells decode over ZeroMQ, so DONE must mean that the bytes are there.
     for handle in handles:
         prefill.finish(handle)
+    assert_holds(decode, theirs, expected)
+    assert decode.contents(slot) == b"first token"
+    assert decode.get_new_notifs() == {}
+
+    prefill.remove_remote_agent(decode.name)
+    registered = prefill.get_reg_descs([(*layer.whole, "") for layer in ours], ours[0].kind)
+    prefill.deregister_memory(registered)
 
 
 @pytest.fixture(params=["host", "driver", pytest.param("torch", marks=pytest.mark.gpu)])
@@ -133,3 +177,38 @@ def test_vllm_pulls_its_blocks(start, memory):
 
 def test_sglang_pushes_its_pages(start, memory):
     run_to_a_clean_exit(push_as_sglang, start, memory, backends=[], sync_mode="STRICT")
+
+
+def test_sglang_reloads_a_decode_that_died_and_serves_the_others(start):
+    prefill, dies, lives = (
+        start(name, backends=[], sync_mode="STRICT") for name in ("prefill", "dies", "lives")
+    )
+    layers = {}
+    for seed, node in enumerate((dies, lives, prefill)):
+        layers[node], source = caches(node, "host", seed)
+        register_as_sglang(node, layers[node])
+    metadata = {node: node.get_agent_metadata() for node in (dies, lives)}
+    local = prepare_runs(prefill, "", layers[prefill], 0, BLOCK, BLOCK)
+    everything = in_every_layer(range(BLOCKS), BLOCKS)
+
+    def load(decode):
+        prefill.add_remote_agent(metadata[decode])
+        return prepare_runs(prefill, decode.name, layers[decode], 0, BLOCK, BLOCK)
+
+    def push(remote):
+        prefill.finish(post_prepared(prefill, local, everything, remote, everything))
+
+    remote = load(dies)
+    push(remote)
+    dies.process.kill()
+    dies.process.wait()
+    with pytest.raises(NixlError, match="REMOTE_DISCONNECT"):
+        push(remote)
+    # NIXL may drop the peer now, and SGLang then loads the metadata that it has kept.
+    if prefill.check_remote_metadata(dies.name):
+        prefill.remove_remote_agent(dies.name)
+    remote = load(dies)
+    with pytest.raises(NixlError, match="REMOTE_DISCONNECT"):
+        push(remote)
+    push(load(lives))
+    assert_holds(lives, layers[lives], source)
