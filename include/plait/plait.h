@@ -175,6 +175,11 @@ PLAIT_API plait_status plait_agent_publish(plait_agent *agent, const char *where
  * invalidates the peers that they made from it. It revokes nothing. Destroying an agent does this
  * too, and waits at most a second for etcd. */
 PLAIT_API plait_status plait_agent_withdraw(plait_agent *agent, int64_t timeout_ms);
+/* The agents that have an entry in etcd and whose names start with `prefix`, in strcmp()'s order.
+ * One that is published throughout the call is listed. Free `*names` alone, with plait_free(). The
+ * timeout cannot be 0. */
+PLAIT_API plait_status plait_agent_names(plait_agent *agent, const char *prefix, int64_t timeout_ms,
+                                         char ***names, size_t *count);
 
 /* ---- Backends ---- */
 

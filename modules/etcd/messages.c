@@ -58,13 +58,22 @@ json_t *message_transaction(const struct etcd_transaction *transaction)
     return json_pack("{s:o,s:o}", "compare", message_conditions(transaction), "success", all);
 }
 
+/* The first key past all that start with `prefix`, which holds a slash. */
+static json_t *message_end_of(const char *prefix)
+{
+    unsigned char end[ETCD_KEY_SIZE];
+    size_t size = strnlen(prefix, sizeof end);
+    memcpy(end, prefix, size);
+    while (end[size - 1] == UCHAR_MAX)
+        size--;
+    end[size - 1]++;
+    return message_bytes(end, size);
+}
+
 json_t *message_watch(const char *prefix, int64_t first_revision)
 {
-    char end[ETCD_KEY_SIZE];
-    snprintf(end, sizeof end, "%s", prefix);
-    end[strlen(end) - 1]++;
     return json_pack("{s:{s:o,s:o,s:[s],s:o}}", "create_request", "key", message_key(prefix),
-                     "range_end", message_key(end), "filters", "NOPUT", "start_revision",
+                     "range_end", message_end_of(prefix), "filters", "NOPUT", "start_revision",
                      message_number(first_revision));
 }
 
@@ -179,16 +188,41 @@ plait_status message_read_token(const json_t *reply, struct etcd_token *token, s
     return PLAIT_OK;
 }
 
+bool message_read_key(const json_t *pair, char key[ETCD_KEY_SIZE])
+{
+    const json_t *string = json_object_get(pair, "key");
+    size_t size = 0;
+    if (room_to_decode(string) > ETCD_KEY_SIZE || !decode(string, (unsigned char *)key, &size))
+        return false;
+    key[size] = '\0';
+    return strlen(key) == size;
+}
+
 bool message_read_deletion(const json_t *change, struct etcd_event *event)
 {
     const char *type = json_string_value(json_object_get(change, "type"));
     const json_t *pair = json_object_get(change, "kv");
-    const json_t *key = json_object_get(pair, "key");
-    size_t size = 0;
     *event = (struct etcd_event){.deleted_at = message_read_number(pair, "mod_revision")};
-    if (!type || strcmp(type, "DELETE") != 0 || room_to_decode(key) > sizeof event->key ||
-        !decode(key, (unsigned char *)event->key, &size))
-        return false;
-    event->key[size] = '\0';
-    return strlen(event->key) == size;
+    return type && strcmp(type, "DELETE") == 0 && message_read_key(pair, event->key);
+}
+
+/* The next possible key is the same with a zero byte more. */
+static json_t *message_key_after(const json_t *last)
+{
+    unsigned char *bytes = malloc(room_to_decode(last));
+    size_t size = 0;
+    json_t *next = NULL;
+    if (bytes && decode(last, bytes, &size)) {
+        bytes[size] = 0;
+        next = message_bytes(bytes, size + 1);
+    }
+    free(bytes);
+    return next;
+}
+
+json_t *message_page(const char *prefix, const json_t *last, unsigned limit)
+{
+    json_t *first = last ? message_key_after(last) : message_key(prefix);
+    return json_pack("{s:o,s:o,s:b,s:o}", "key", first, "range_end", message_end_of(prefix),
+                     "keys_only", true, "limit", message_number(limit));
 }

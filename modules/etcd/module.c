@@ -5,9 +5,14 @@
 #include "messages.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 /* A watch is silent both when nothing happens and when its member is frozen, so it is renewed. */
 #define WATCH_LIFE_NS (60 * SECOND)
+
+enum {
+    KEYS_IN_A_PAGE = 2048
+};
 
 struct etcd_client {
     struct gateway gateway;
@@ -53,6 +58,45 @@ static plait_status get(struct etcd_client *client, const char *key, bool with_v
     plait_status status = message_read_entry(reply, entry, error);
     json_decref(reply);
     return status;
+}
+
+static plait_status visit_page(const json_t *pairs, const char *prefix, etcd_key_visitor *visit,
+                               void *context, struct error *error)
+{
+    for (size_t i = 0; i < json_array_size(pairs); i++) {
+        char key[ETCD_KEY_SIZE];
+        if (message_read_key(json_array_get(pairs, i), key) &&
+            strncmp(key, prefix, strlen(prefix)) == 0 && visit(context, key, error))
+            return error->status;
+    }
+    return PLAIT_OK;
+}
+
+static plait_status list(struct etcd_client *client, const char *prefix, etcd_key_visitor *visit,
+                         void *context, uint64_t deadline_ns, struct error *error)
+{
+    json_t *request = message_page(prefix, NULL, KEYS_IN_A_PAGE);
+    for (size_t listed = 0;;) {
+        json_t *reply = NULL;
+        if (cluster_call(&client->gateway, "kv/range", request, false, deadline_ns, &reply, error))
+            return error->status;
+        const json_t *pairs = json_object_get(reply, "kvs");
+        size_t count = json_array_size(pairs);
+        listed += count;
+        plait_status status = PLAIT_OK;
+        if (listed > ETCD_MAX_LISTED_KEYS)
+            status = fail(error, PLAIT_ERR_LIMIT, "over %d keys match; give a longer prefix",
+                          ETCD_MAX_LISTED_KEYS);
+        else
+            status = visit_page(pairs, prefix, visit, context, error);
+        const json_t *last = json_object_get(json_array_get(pairs, count - 1), "key");
+        bool has_more = !status && last && json_is_true(json_object_get(reply, "more"));
+        if (has_more)
+            request = message_page(prefix, last, KEYS_IN_A_PAGE);
+        json_decref(reply);
+        if (!has_more)
+            return status;
+    }
 }
 
 /* etcd has one code for a request that is too large and one that lacks a user. A small request
@@ -222,6 +266,13 @@ static void end_watch(struct etcd_client *client)
     gateway_end(&client->gateway);
 }
 
-PLAIT_API const struct etcd_module plait_etcd_module = {PLAIT_VERSION, open_client, close_client,
-                                                        get,           commit,      hold_lease,
-                                                        drop_lease,    watch,       end_watch};
+PLAIT_API const struct etcd_module plait_etcd_module = {.version = PLAIT_VERSION,
+                                                        .open = open_client,
+                                                        .close = close_client,
+                                                        .get = get,
+                                                        .list = list,
+                                                        .commit = commit,
+                                                        .hold_lease = hold_lease,
+                                                        .drop_lease = drop_lease,
+                                                        .watch = watch,
+                                                        .end_watch = end_watch};

@@ -148,6 +148,32 @@ static PyObject *agent_publish(PyObject *Py_UNUSED(module), PyObject *arguments)
     return none_or_raise(status);
 }
 
+static PyObject *agent_names(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    struct long_wait wait = {0};
+    const char *prefix = NULL;
+    long long timeout_ms = 0;
+    plait_agent *agent = NULL;
+    if (!PyArg_ParseTuple(arguments, "OsLY", &wait.handle, &prefix, &timeout_ms, &wait.stop) ||
+        !(agent = handle_get(wait.handle, AGENT)) || !long_wait_begin(&wait))
+        return NULL;
+    char **names = NULL;
+    size_t count = 0;
+    plait_status status = plait_agent_names(agent, prefix, timeout_ms, &names, &count);
+    long_wait_end(&wait);
+    if (status)
+        return none_or_raise(status);
+    PyObject *list = PyList_New(0);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *name = decode(names[i]);
+        if (!name || PyList_Append(list, name))
+            Py_CLEAR(list);
+        Py_XDECREF(name);
+    }
+    plait_free(names);
+    return list;
+}
+
 static PyObject *notification_take(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *handle = NULL;
@@ -212,6 +238,7 @@ PyMethodDef agent_functions[] = {
     {"agent_metadata", agent_metadata, METH_VARARGS, NULL},
     {"agent_return_address", agent_return_address, METH_O, NULL},
     {"agent_counters", agent_counters, METH_O, NULL},
+    {"agent_names", agent_names, METH_VARARGS, NULL},
     {"agent_publish", agent_publish, METH_VARARGS, NULL},
     {"notification_take", notification_take, METH_VARARGS, NULL},
     {"notification_fd", notification_fd, METH_O, NULL},

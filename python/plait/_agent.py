@@ -96,6 +96,10 @@ class Agent(Closable):
         """Takes back what was published, as closing does. It revokes no access."""
         _waiting.fetch(partial(_native.agent_publish, self._handle, None), timeout)
 
+    def names(self, prefix: str = "", *, timeout: float | None = 30) -> list[str]:
+        """The agents that have an entry in etcd and whose names start with `prefix`, sorted."""
+        return _waiting.fetch(partial(_native.agent_names, self._handle, prefix), timeout)
+
     def register(
         self,
         memory: object,

@@ -3,6 +3,7 @@
 #include "base/parse.h"
 #include "control/fetch.h"
 #include "control/retry.h"
+#include "discovery/etcd/names.h"
 
 #include <strings.h>
 
@@ -155,6 +156,32 @@ void discovery_forget(struct discovery *discovery, struct follower *follower)
 {
     if (follower->left)
         followers_remove(&discovery->followers, follower);
+}
+
+plait_status discovery_list(struct discovery *discovery, const char *prefix, uint64_t deadline_ns,
+                            char ***names, size_t *count, struct error *error)
+{
+    if (strlen(prefix) > PLAIT_MAX_NAME)
+        return fail(error, PLAIT_ERR_INVALID, "a prefix of names has at most %d bytes",
+                    PLAIT_MAX_NAME);
+    struct etcd_session etcd = {0};
+    if (etcd_session_open(&etcd, &discovery->store, -1, error))
+        return error->status;
+    struct retry retry = {.deadline_ns = deadline_ns};
+    struct error cause;
+    plait_status status = PLAIT_OK;
+    do {
+        plait_status earlier = status;
+        if (atomic_load(&discovery->closed))
+            status = fail(&cause, PLAIT_ERR_STALE, "the agent was destroyed");
+        else
+            status =
+                etcd_names(&discovery->store, &etcd, prefix, deadline_ns, names, count, &cause);
+        if (status && says_more(status, earlier, deadline_ns))
+            fail(error, status, "cannot list the agents in etcd: %s", cause.text);
+    } while (retry_after(&retry, status));
+    etcd_session_close(&etcd);
+    return status ? error->status : PLAIT_OK;
 }
 
 plait_status discovery_publish(struct discovery *discovery, const char *where, uint64_t deadline_ns,

@@ -37,6 +37,10 @@ plait_status discovery_find(struct discovery *discovery, const char *address, ui
 /* `follower` may be one that never followed. Afterwards it may be freed. */
 void discovery_forget(struct discovery *discovery, struct follower *follower);
 
+/* Tries until the deadline; see etcd_names(). */
+plait_status discovery_list(struct discovery *discovery, const char *prefix, uint64_t deadline_ns,
+                            char ***names, size_t *count, struct error *error);
+
 plait_status discovery_publish(struct discovery *discovery, const char *where, uint64_t deadline_ns,
                                struct error *error);
 plait_status discovery_withdraw(struct discovery *discovery, uint64_t deadline_ns,

@@ -127,6 +127,8 @@ static void read_message(void)
         understood = entry.size > 0;
         free(entry.value);
     }
+    const json_t *pair = json_array_get(json_object_get(reply, "kvs"), 0);
+    json_decref(message_page("/", json_object_get(pair, "key"), 1));
     struct etcd_token token;
     if (!message_read_token(reply, &token, &error)) {
         CHECK(*token.text && !strpbrk(token.text, "\r\n "));

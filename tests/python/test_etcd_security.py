@@ -211,6 +211,7 @@ def test_an_agent_logs_in_once_for_all_that_it_does(secured):
         publish(agent)
         for _ in range(5):
             find(agent, "target")
+        assert agent.names() == ["target"]
         wait_until(lambda: secured.watches() == 1)
     assert secured.logins() == before + 1
 

@@ -1,9 +1,11 @@
 """Finding agents by name, through etcd and through NIXL's protocol."""
 
+import base64
+import json
 import subprocess
 
 import pytest
-from etcd_cluster import free_ports
+from etcd_cluster import DIRECT, free_ports
 from pairs import PATIENCE_S, wait_until
 
 import plait
@@ -53,6 +55,41 @@ def test_an_agent_is_found_by_name_until_it_withdraws(request, place):
         wait_until(lambda: is_invalidated(peer))
         with pytest.raises(plait.UnreachableError, match="prefill"):
             agent.connect("name://prefill", timeout=0.1)
+
+
+def test_names_are_listed_by_prefix_across_pages(etcd_port, monkeypatch):
+    monkeypatch.setenv("NIXL_ETCD_NAMESPACE", "/listed")
+    settings = {"bind": "127.0.0.1:0", "etcd": f"127.0.0.1:{etcd_port}"}
+
+    def put(keys):
+        puts = [{"request_put": {"key": base64.b64encode(key).decode()}} for key in keys]
+        body = json.dumps({"success": puts}).encode()
+        DIRECT.open(f"http://127.0.0.1:{etcd_port}/v3/kv/txn", body, timeout=PATIENCE_S).close()
+
+    with plait.Agent("a", **settings) as agent, plait.Agent("a/é", **settings) as other:
+        assert agent.names() == []
+        agent.publish()
+        other.publish()
+        many = sorted(f"a-{number}" for number in range(4200))
+        for start in range(0, len(many), 100):
+            put(f"/listed/{name}/metadata".encode() for name in many[start : start + 100])
+        put([b"/listed/b/label", b"/listed/\0/metadata", b"/listed/%s/metadata" % (b"x" * 256)])
+        put([b"/listed2/c/metadata"])
+        assert agent.names() == ["a", *many, "a/é"]
+        assert agent.names("a/") == ["a/é"]
+        assert agent.names("a-419") == [name for name in many if name.startswith("a-419")]
+        other.withdraw()
+        assert agent.names("a/") == []
+        with pytest.raises(plait.InvalidError, match="255"):
+            agent.names("x" * 256)
+
+
+def test_names_need_an_etcd_that_answers(pair):
+    with pytest.raises(plait.InvalidError, match="PLAIT_ETCD"):
+        pair.agent.names()
+    agent = plait.Agent(bind="127.0.0.1:0", etcd=f"127.0.0.1:{free_ports(1)[0]}")
+    with agent, pytest.raises(plait.UnreachableError, match="cannot list"):
+        agent.names(timeout=0.1)
 
 
 def test_a_slow_etcd_is_given_the_time_that_it_needs(etcd_port, relay):

@@ -12,6 +12,7 @@
 
 enum {
     ETCD_KEY_SIZE = 1536,
+    ETCD_MAX_LISTED_KEYS = 262144,
     ETCD_TOKEN_SIZE = 4096 /* a JWT that is signed with 4,096 bits of RSA has about 800 bytes */
 };
 
@@ -70,6 +71,8 @@ struct etcd_event {
     int64_t deleted_at;
 };
 
+typedef plait_status etcd_key_visitor(void *context, const char *key, struct error *error);
+
 /* A call tries each endpoint at most once, starting with the one that answered last. */
 struct etcd_module {
     const char *version; /* PLAIT_VERSION */
@@ -79,6 +82,9 @@ struct etcd_module {
 
     plait_status (*get)(struct etcd_client *client, const char *key, bool with_value,
                         struct etcd_entry *entry, uint64_t deadline_ns, struct error *error);
+    /* Visits the keys that start with `prefix` and could be an agent's, a page to a request. */
+    plait_status (*list)(struct etcd_client *client, const char *prefix, etcd_key_visitor *visit,
+                         void *context, uint64_t deadline_ns, struct error *error);
     plait_status (*commit)(struct etcd_client *client, const struct etcd_transaction *transaction,
                            bool *applied, struct error *error);
     /* Renews the lease, or grants it if it does not exist. */
