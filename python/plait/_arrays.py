@@ -45,6 +45,12 @@ def check_tensor(tensor: Any) -> None:
         raise InvalidError("the tensor's storage was freed or shrunk, or it has none of its own")
 
 
+def row_major(tensor: Any) -> Any:
+    """The tensor's own memory if that holds its values in row-major order, and else a copy."""
+    check_tensor(tensor)
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
 def _torch_capsule(tensor: Any) -> object:
     """Tensor.__dlpack__ refuses parameters, and tensors that are not on the current GPU."""
     torch = sys.modules["torch"]

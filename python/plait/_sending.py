@@ -27,8 +27,7 @@ def _describe(source: Any) -> tuple[Any, _offers.Kind, str, tuple[int, ...]]:
     """First comes the source itself, or a copy if its values do not lie in row-major order."""
     kind: _offers.Kind = "numpy"
     if _arrays.is_instance(source, "torch", "Tensor"):
-        _arrays.check_tensor(source)
-        source, kind = source.detach().resolve_conj().resolve_neg().contiguous(), "torch"
+        source, kind = _arrays.row_major(source), "torch"
     elif any(_arrays.is_instance(source, "numpy", name) for name in ("ndarray", "generic")):
         source = sys.modules["numpy"].asarray(source, source.dtype.newbyteorder("="), order="C")
     elif not hasattr(source, "dtype"):

@@ -38,8 +38,10 @@ def test_the_readmes_sample_runs(pair, monkeypatch):
 
 
 def test_no_other_page_has_a_sample_that_is_not_run():
-    """test_backends.py runs that of ucx.md, and test_packages.py that of nixl.md."""
-    assert samples("python") == samples("python", "README.md", "nixl.md", "python.md", "ucx.md")
+    """test_backends.py runs that of ucx.md, test_packages.py that of nixl.md, and the hosts' own
+    tests those of integrations.md."""
+    pages = ("README.md", "integrations.md", "nixl.md", "python.md", "ucx.md")
+    assert samples("python") == samples("python", *pages)
 
 
 def signature(function):
