@@ -45,7 +45,7 @@ demo:
 	$(BUILD)/bin/plait demo
 
 test:
-	tools/setup build test torch peers ray wheel
+	tools/setup build test torch peers ray verl wheel
 	$(MAKE) check
 
 check: check-c

@@ -1,12 +1,15 @@
 """The calls that vLLM and SGLang 1.0.1 make, in their order, through real NIXL."""
 
 import random
+import subprocess
+import sys
 
 import pytest
 
 pytest.importorskip("numpy")
 
 import numpy as np
+from manual import samples
 from nixl_remote import NixlError
 
 LAYERS, BLOCKS, BLOCK = 4, 96, 4096
@@ -212,3 +215,14 @@ def test_sglang_reloads_a_decode_that_died_and_serves_the_others(start):
         push(remote)
     push(load(lives))
     assert_holds(lives, layers[lives], source)
+
+
+def test_the_manuals_patch_changes_the_agent_that_dynamo_makes(nixl_env, tmp_path):
+    """Its module imports NIXL's under this name, and gives an agent nothing but a name."""
+    (tmp_path / "dynamo").mkdir()
+    (tmp_path / "dynamo/nixl_connect.py").write_text("import nixl._api as nixl_api")
+    [patch] = [text for text in samples("python", "integrations.md") if "dynamo" in text]
+    code = patch + "assert list(nixl_api.nixl_agent('a').backends) == ['PLAIT']"
+    subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=nixl_env, check=True, timeout=120
+    )
