@@ -10,6 +10,9 @@
 #define HANDICAP 1.03
 /* Several times what the chunks in flight take, on a fast link. */
 #define PERIOD_NS (30 * MILLISECOND)
+/* Bytes a nanosecond. Below this the codec takes a few percent of one core, so it is not the limit,
+ * and a rate says more about who else uses the port than about compressing. */
+#define TRIFLING_RATE 0.125
 
 enum {
     PERIOD_CHUNKS = 32,
@@ -24,6 +27,7 @@ void governor_init(struct governor *governor, bool always, bool is_free, bool ho
 {
     *governor = (struct governor){.always = always,
                                   .is_free = is_free,
+                                  .on_cpus = hopeful && !is_free,
                                   .fill = hopeful ? HOPED_FILL : 1,
                                   .compresses = true,
                                   /* The first period pays for opening the channels. */
@@ -61,6 +65,11 @@ void governor_note_size(struct governor *governor, uint32_t bytes, uint32_t comp
 static void end_period(struct governor *governor)
 {
     double rate = (double)governor->bytes / (double)governor->busy_ns;
+    if (governor->on_cpus && rate < TRIFLING_RATE && governor->rates[false] < TRIFLING_RATE &&
+        !governor->on_trial) {
+        governor->compresses = true;
+        return;
+    }
     if (governor->compresses)
         rate /= HANDICAP;
     governor->rates[governor->compresses] = rate;

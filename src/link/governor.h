@@ -17,6 +17,7 @@ enum chunk_plan {
 struct governor {
     bool always;    /* compress=on */
     bool is_free;   /* compressing costs nothing, so nothing is timed */
+    bool on_cpus;   /* at both ends, so it waits for no GPU */
     double fill;    /* compressed size over size, lately */
     unsigned plain; /* chunks, to sample some */
 

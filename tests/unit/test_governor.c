@@ -56,6 +56,15 @@ static void it_compresses_while_the_wire_is_the_limit(void **state)
     assert_true(run(&world, wire_bound, 20) > 0.99);
 }
 
+static void it_compresses_on_a_slow_link_whose_rate_others_change(void **state)
+{
+    struct world world = new_world(false, false);
+    for (unsigned turn = 0; turn < 40; turn++) {
+        double rate = 0.025 / (1 + turn * 7 % 5);
+        assert_true(run(&world, (struct conditions){0.71, rate, rate / 0.71, 0}, 1) == 1);
+    }
+}
+
 static void it_stops_while_the_codec_is_the_limit_and_starts_again(void **state)
 {
     struct world world = new_world(false, false);
@@ -107,6 +116,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_compresses_while_the_wire_is_the_limit),
+        cmocka_unit_test(it_compresses_on_a_slow_link_whose_rate_others_change),
         cmocka_unit_test(it_stops_while_the_codec_is_the_limit_and_starts_again),
         cmocka_unit_test(it_stops_for_bytes_that_do_not_shrink_and_starts_again),
         cmocka_unit_test(a_hiccup_does_not_stop_it_for_long),

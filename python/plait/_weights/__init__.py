@@ -1,8 +1,8 @@
 """Weights: `Publisher` and `Subscriber`. docs/weights-protocol.md says how the modules fit."""
 
 from .publisher import Publisher
+from .shards import Shard, fused
 from .subscriber import Progress, Subscriber, Update
-from .tensors import Shard, fused
 
 __all__ = ["Progress", "Publisher", "Shard", "Subscriber", "Update", "fused"]
 

@@ -6,16 +6,18 @@ import hashlib
 from array import array
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, compress
 from math import prod
+from operator import add
 from typing import NamedTuple
 
 from .. import _dtypes
 from .._errors import LimitError, ProtocolError
 from . import records
 from .messages import Card, Key
+from .shards import Shape
 from .spans import CHANGE_BYTES, DIGEST_BYTES, SLAB_BYTES
-from .tensors import MAX_NAME_LENGTH, MAX_TENSORS, Shape
+from .tensors import MAX_NAME_LENGTH, MAX_TENSORS
 
 MAX_DOCUMENT_BYTES = 256 << 20
 MAX_SNAPSHOT_BYTES = 1 << 40
@@ -76,29 +78,22 @@ class Holdings:
             raise ProtocolError("the holdings' lists differ in length")
         if not all(form.dtype in _dtypes.ITEMSIZES and form.is_inside() for form in self.forms):
             raise ProtocolError("the holdings have an unknown type, or a box outside its tensor")
-        sizes = [form.nbytes() for form in self.forms]
-        self.boxes: dict[str, list[tuple[int, int]]] = {}  # the form's number, and the offset
-        self.occupied: set[int] = set()
-        for name, number, offset in zip(*listing[2:], strict=True):
-            if len(name) > MAX_NAME_LENGTH or number >= len(sizes):
-                raise ProtocolError("the holdings have a name that is too long, or has no form")
-            if offset + sizes[number] > self.nbytes:
-                raise ProtocolError(f"the holdings put {name!r} outside their snapshot")
-            self.boxes.setdefault(name, []).append((number, offset))
-            if sizes[number]:
-                self.occupied.add(offset)
+        self.names, self.form_numbers, self.offsets = listing[2:]
+        if count and max(self.form_numbers) >= len(self.forms):
+            raise ProtocolError("the holdings have a tensor with no form")
+        if max(map(len, self.names), default=0) > MAX_NAME_LENGTH:
+            raise ProtocolError("the holdings have a name that is too long")
+        sizes = list(map([form.nbytes() for form in self.forms].__getitem__, self.form_numbers))
+        if max(map(add, self.offsets, sizes), default=0) > self.nbytes:
+            raise ProtocolError("the holdings put a tensor outside their snapshot")
+        self.occupied = set(compress(self.offsets, sizes))
 
     @staticmethod
-    def describe(nbytes: int, boxes: Iterable[tuple[str, Form, int]]) -> Document:
+    def describe(nbytes: int, names: list[str], forms: list[Form], offsets: list[int]) -> Document:
         if nbytes > MAX_SNAPSHOT_BYTES:
             raise LimitError(f"one rank's tensors have more than {MAX_SNAPSHOT_BYTES} bytes")
-        forms: dict[Form, int] = {}
-        names, numbers, offsets = [], [], []
-        for name, form, offset in boxes:
-            names.append(name)
-            numbers.append(forms.setdefault(form, len(forms)))
-            offsets.append(offset)
-        return Document(records.encode((nbytes, list(forms), names, numbers, offsets)))
+        distinct, numbers = records.numbered(forms)
+        return Document(records.encode((nbytes, distinct, names, numbers, offsets)))
 
 
 class Origin(NamedTuple):

@@ -16,7 +16,7 @@ from .._memory import Pieces, Region, ranges
 from .._transfer import Transfer
 from .documents import Manifest
 from .hub import log
-from .messages import Card, Offer, Want, from_hex
+from .messages import Card, Key, Offer, Want, from_hex
 from .plan import Plan, Section
 from .slabs import Snapshot, allocate
 from .spans import CHANGE_BYTES, DIGEST_BYTES, SLAB_BYTES, Range, slabs_in
@@ -280,21 +280,22 @@ class Download:
             for read in self._remotes[member].reads.values():
                 read.cancel()
 
-    def _renew_leases(self) -> None:
+    def _lease(self, key: Key | None) -> None:
         """It also keeps the links open."""
         for member in self.schedule.sources:
             if source := self._source(member):
-                self._member.send(source[0], Want(self.step.key if self.copy else None))
+                self._member.send(source[0], Want(key))
 
     async def run(self) -> None:
         """If it is cancelled, it can be run again."""
-        self._is_running, renewed_at, leased = True, 0.0, set[int]()
+        self._is_running, renewed_at, leased = True, time.monotonic(), set[int]()
         try:
             self.heard()
             while not self.schedule.is_complete() and not self._failure:
                 now = time.monotonic()
-                if now - renewed_at > LEASE_S / 4 or self.schedule.sources.keys() - leased:
-                    self._renew_leases()
+                has_new_source = self.copy and self.schedule.sources.keys() - leased
+                if now - renewed_at > LEASE_S / 4 or has_new_source:
+                    self._lease(self.step.key if self.copy else None)
                     renewed_at, leased = now, set(self.schedule.sources)
                 self._watch_reads(now)
                 self._read_soon()
@@ -302,6 +303,8 @@ class Download:
                 await self._pause()
         finally:
             await self._stop_reading()
+            if self.copy:
+                self._lease(None)
         if not self._failure and self._digests != self._manifest.digests:
             self._failure = WrongDeltaError("a delta leaves out a change")
         if self._failure:

@@ -222,8 +222,7 @@ class Member:
         if isinstance(message, Gossip):
             self._gossip(contact, message)
         elif isinstance(message, Want):
-            if message.key:
-                self.store.lease(self.local_key(message.key))
+            self.store.lease(sender, message.key and self.local_key(message.key))
         elif isinstance(message, Reply):
             to, answer = self._calls.get(message.call, (None, None))
             if to and answer and to.id == sender and not answer.done():
@@ -270,13 +269,13 @@ class Member:
         finally:
             self._cuts_running -= 1
 
-    def _step_for(self, request: GetCut) -> Step:
+    def _step_for(self, asker: Contact, request: GetCut) -> Step:
         store, key = self.store, self.local_key(request.key)
         if request.base:
             base = self.local_key(request.base)
             steps = [step for step in store.steps if step.delta and step.manifest.base == base]
         else:
-            store.lease(key)
+            store.lease(asker.id, key)
             steps = [copy.step for copy in store.copies() if copy.step] + list(store.steps)[-1:]
             steps = [step for step in steps if step.key == key]
         if not steps or self.holdings_of(steps[0]).name != request.holdings:
@@ -284,7 +283,7 @@ class Member:
         return steps[0]
 
     async def _cut(self, asker: Contact, request: GetCut) -> tuple[Document, str]:
-        whole = step = self._step_for(request)
+        whole = step = self._step_for(asker, request)
         if request.spans:
             # Parts may overlap, and each is aligned, but none of that comes near to this.
             if request.slabs > 4 * step.manifest.slabs + 256:

@@ -122,7 +122,7 @@ class Have(NamedTuple):
 
 
 class Want(NamedTuple):
-    """Keep this version's snapshot for a few seconds more. With none, it keeps the link open."""
+    """Keep this version's snapshot for a few seconds more. With none, keep none for the sender."""
 
     key: Key | None
 

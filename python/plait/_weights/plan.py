@@ -6,19 +6,21 @@ only on what is wanted and what is held, so subscribers of one layout can serve 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import repeat
 from math import prod
-from operator import add, mul, sub
+from operator import add, itemgetter, mul, sub
 from typing import NamedTuple
 
 from .. import _dtypes
 from .._errors import InvalidError, LimitError, NotFoundError
 from . import records
 from .documents import Document, Form, Holdings, hash_of
+from .shards import Shape
 from .sources import form_of
 from .spans import ALIGNMENT, SLAB_BYTES, Pattern, Spans, round_up, row_major_strides, slabs_in
-from .tensors import Part, Place, Shape
+from .tensors import Parts, Wanted, naming
 
 # A snapshot is taken as it is unless it has more padding than this many devices would leave.
 _MOST_PADDING = 64 * SLAB_BYTES
@@ -28,19 +30,18 @@ _MOST_REMAINDERS = 256
 Box = tuple[Shape, Shape]  # start and extent
 
 
-class Wanted(NamedTuple):
-    name: str
-    dtype: str
-    extent: Shape
-    place: Place
+class Wants(NamedTuple):
+    """In order of name."""
 
+    names: list[str]
+    boxes: list[Wanted]
 
-def wants_of(parts: list[Part]) -> list[Wanted]:
-    return [Wanted(name, view.dtype, view.shape, place) for name, view, place in parts]
+    @classmethod
+    def of(cls, parts: Parts) -> Wants:
+        return cls(parts.names, [kind.wanted for kind in parts.kinds])
 
-
-def layout_of(wants: list[Wanted]) -> str:
-    return hash_of(records.encode(tuple(wants)))
+    def layout(self) -> str:
+        return hash_of(records.encode((self.names, *records.numbered(self.boxes))))
 
 
 def plan_name(holdings: Sequence[str]) -> str:
@@ -79,7 +80,7 @@ class Overlap:
         self.shift = sum(map(mul, map(sub, box[0], held_form.start), strides))
         self.pattern = Pattern(box[1], strides, itemsize)
         self.within = tuple(map(sub, box[0], wanted.start))
-        self.identity = (self.shift, self.nbytes, box[1], tuple(strides))
+        self.identity = f"{self.shift} {self.nbytes} {box[1]} {strides}"  # within a held box
 
 
 def _overlaps(wanted: Wanted, held: Sequence[Form]) -> list[Overlap]:
@@ -108,10 +109,7 @@ def _overlaps(wanted: Wanted, held: Sequence[Form]) -> list[Overlap]:
     return found
 
 
-class Piece(NamedTuple):
-    offset: int  # in the subscriber's snapshot
-    part: int
-    overlap: Overlap
+Piece = tuple[int, int, Overlap]  # an offset in a snapshot, and the wanted tensor's position
 
 
 class Section(NamedTuple):
@@ -127,13 +125,14 @@ class Section(NamedTuple):
 
 
 class Plan:
-    def __init__(self, wants: list[Wanted], origins: Sequence[Holdings]) -> None:
+    def __init__(self, wants: Wants, origins: Sequence[Holdings]) -> None:
         self.origins = origins
         self.holdings = tuple(holdings.document.name for holdings in origins)
         self.name = plan_name(self.holdings)
         self.sections: list[Section] = []
         self.pieces: list[Piece] = []  # in order of offset
-        self._empty: list[tuple[str, Form, int]] = []
+        self._empty_names: list[str] = []
+        self._empty_forms: list[Form] = []
         self.slabs = 0
         self.wants = wants
         for origin, pieces in enumerate(self._find_pieces()):
@@ -143,49 +142,49 @@ class Plan:
 
     def _find_pieces(self) -> list[list[Piece]]:
         """By origin, and with the offset of the held box."""
-        holders: dict[str, list[tuple[int, int, int]]] = {}
+        holders: dict[str, tuple[int, ...] | list[int]] = {}  # origin, form and offset, in turn
         for origin, holdings in enumerate(self.origins):
-            for name, boxes in holdings.boxes.items():
-                holders.setdefault(name, []).extend([(origin, *box) for box in boxes])
+            boxes = zip(repeat(origin), holdings.form_numbers, holdings.offsets)
+            for name, box in zip(holdings.names, boxes, strict=True):
+                if (known := holders.setdefault(name, box)) is not box:
+                    holders[name] = known = known if isinstance(known, list) else list(known)
+                    known += box
         found: list[list[Piece]] = [[] for _ in self.origins]
-        known: dict[object, list[Overlap]] = {}
-        for part, wanted in enumerate(self.wants):
-            if not (held := holders.get(wanted.name)):
-                raise NotFoundError(
-                    f"tensor {wanted.name!r} is not published{_hint(wanted, holders)}"
-                )
-            kind = (wanted[1:], *[box[:2] for box in held])
-            if kind not in known:
-                forms = [self.origins[origin].forms[number] for origin, number, _ in held]
-                try:
-                    known[kind] = _overlaps(wanted, forms)
-                except (InvalidError, LimitError, NotFoundError) as failure:
-                    raise type(failure)(f"tensor {wanted.name!r}: {failure}") from None
-            if not known[kind]:
-                dtype, shape, *_ = self.origins[held[0][0]].forms[held[0][1]]
-                form = form_of(dtype, wanted.extent, wanted.place, shape)
-                self._empty.append((wanted.name, form, 0))
-            for overlap in known[kind]:
-                origin, _, offset = held[overlap.held]
-                found[origin].append(Piece(offset, part, overlap))
+        alike: dict[object, list[Overlap]] = {}
+        for part, (name, wanted) in enumerate(zip(*self.wants, strict=True)):
+            if not (held := holders.get(name)):
+                raise NotFoundError(f"tensor {name!r} is not published{_hint(name, holders)}")
+            overlaps = alike.get(kind := (wanted, *held[0::3], *held[1::3]))
+            if not overlaps:
+                overlaps = alike[kind] = self._overlaps_of(name, wanted, held)
+            for overlap in overlaps:
+                at = 3 * overlap.held
+                found[held[at]].append((held[at + 2], part, overlap))
         return found
+
+    def _overlaps_of(self, name: str, wanted: Wanted, held: Sequence[int]) -> list[Overlap]:
+        pairs = zip(held[0::3], held[1::3], strict=True)
+        forms = [self.origins[origin].forms[number] for origin, number in pairs]
+        with naming(name):
+            overlaps = _overlaps(wanted, forms)
+        if not overlaps:
+            self._empty_names.append(name)
+            self._empty_forms.append(form_of(*wanted, forms[0].shape))
+        return overlaps
 
     def _add_section(self, origin: int, pieces: list[Piece]) -> None:
         holdings, start = self.origins[origin], self.slabs * SLAB_BYTES
-        pieces.sort(key=lambda piece: (piece.offset, piece.overlap.identity, piece.part))
+        pieces.sort(key=lambda piece: (piece[0], piece[2].identity))
         if _takes_all(pieces, holdings):
             section = Section(origin, self.slabs, holdings.nbytes, None, None)
-            self.pieces += [
-                Piece(start + offset, part, overlap) for offset, part, overlap in pieces
-            ]
+            self.pieces += [(start + offset, part, overlap) for offset, part, overlap in pieces]
         else:
             spans, offset, end, previous = Spans(), 0, 0, None
             for held_offset, part, overlap in pieces:
                 if (held_offset, overlap.identity) != previous:  # or else it is tied to that one
                     previous, offset = (held_offset, overlap.identity), round_up(end, ALIGNMENT)
-                    spans.add(held_offset + overlap.shift, offset, overlap.pattern)
-                    end = offset + overlap.nbytes
-                self.pieces.append(Piece(start + offset, part, overlap))
+                    end = spans.add(held_offset + overlap.shift, offset, overlap.pattern)
+                self.pieces.append((start + offset, part, overlap))
             section = Section(origin, self.slabs, end, spans, Document(spans.table.tobytes()))
         self.sections.append(section)
         self.slabs += section.slabs
@@ -193,30 +192,28 @@ class Plan:
     @cached_property
     def own_holdings(self) -> Document:
         """For a subscriber of another layout that finds no publisher."""
-        wants = self.wants
-        boxes = [(wants[part].name, overlap.form, offset) for offset, part, overlap in self.pieces]
-        return Holdings.describe(self.slabs * SLAB_BYTES, boxes + self._empty)
+        names = [self.wants.names[part] for _, part, _ in self.pieces] + self._empty_names
+        forms = [overlap.form for _, _, overlap in self.pieces] + self._empty_forms
+        offsets = [offset for offset, _, _ in self.pieces] + [0] * len(self._empty_forms)
+        return Holdings.describe(self.slabs * SLAB_BYTES, names, forms, offsets)
 
 
 def _takes_all(pieces: list[Piece], holdings: Holdings) -> bool:
     """Then the origin's own digests and deltas serve, and it need compute none."""
-    end = used = 0
-    previous = None
+    start = end = used = 0
     for offset, _, overlap in pieces:
-        if not overlap.is_all:
+        if offset >= end:
+            start, end = offset, offset + overlap.nbytes
+            used += overlap.nbytes + ALIGNMENT
+        if not overlap.is_all or offset != start or offset + overlap.nbytes != end:
             return False
-        if (offset, overlap.nbytes) != previous:
-            if offset < end:
-                return False
-            previous, end = (offset, overlap.nbytes), offset + overlap.nbytes
-            used += round_up(overlap.nbytes, ALIGNMENT)
     is_dense = holdings.nbytes <= used + _MOST_PADDING
-    return is_dense and {piece.offset for piece in pieces} == holdings.occupied
+    return is_dense and set(map(itemgetter(0), pieces)) == holdings.occupied
 
 
-def _hint(wanted: Wanted, names: dict[str, list[tuple[int, int, int]]]) -> str:
+def _hint(wanted: str, names: Iterable[str]) -> str:
     """Wrappers add prefixes to names, which is the usual cause."""
     for name in names:
-        if name.endswith(f".{wanted.name}") or wanted.name.endswith(f".{name}"):
+        if name.endswith(f".{wanted}") or wanted.endswith(f".{name}"):
             return f", but {name!r} is"
     return ""

@@ -83,9 +83,8 @@ class Publisher:
             number = 1 + (self.version or 0) if version is None else checked_version(version)
             if self.version is not None and number <= self.version:
                 raise InvalidError(f"version {number} does not come after {self.version}")
-            read = Tensors(tensors, without_copies=True)
+            read = Tensors(tensors, writes=False)
             if not self._sources or self._sources.parts != read.parts:
-                read.check(writes=False)
                 self._sources = Sources(read.parts, self._casts, self._uncast)
             sources = self._sources
             trainer.slabs.wait_for(read.streams())

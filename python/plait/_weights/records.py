@@ -41,6 +41,22 @@ def _items(value: Any, count: int | None = None) -> list[Any]:
     return value
 
 
+def _numbers(value: Any) -> tuple[int, ...]:
+    """As the items' own reader would, but with the loops in C."""
+    if set(map(type, _items(value))) - {int}:
+        raise ProtocolError("a list is not of whole numbers")
+    _number(min(value, default=0)), _number(max(value, default=0))
+    return tuple(value)
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    if set(map(type, _items(value))) - {str}:
+        raise ProtocolError("a list is not of texts")
+    _text(max(value, key=len, default=""))
+    return tuple(value)
+
+
+_LISTS: dict[object, _Reader] = {tuple[int, ...]: _numbers, tuple[str, ...]: _texts}
 _SCALARS: dict[object, _Reader] = {int: _number, str: _text, bool: _switch}
 
 
@@ -51,6 +67,8 @@ def _reader(kind: Any) -> _Reader:
     if get_origin(kind) in (Union, UnionType):
         (present,) = (_reader(each) for each in get_args(kind) if each is not NoneType)
         return lambda value: None if value is None else present(value)
+    if kind in _LISTS:
+        return _LISTS[kind]
     if get_origin(kind) is tuple:
         item = _reader(get_args(kind)[0])
         return lambda value: tuple(map(item, _items(value)))
@@ -84,3 +102,9 @@ def encode(record: tuple[Any, ...], *body: bytes | bytearray | memoryview) -> by
 def decode(kind: type[_Record], data: bytes) -> tuple[_Record, bytes]:
     value, body = parse(data)
     return convert(kind, value), body
+
+
+def numbered(items: list[_Record]) -> tuple[list[_Record], list[int]]:
+    """The distinct items, and each one's position among those."""
+    positions = {item: position for position, item in enumerate(dict.fromkeys(items))}
+    return list(positions), list(map(positions.__getitem__, items))

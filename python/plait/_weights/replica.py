@@ -22,14 +22,15 @@ from .follower import Follower
 from .member import Member
 from .messages import PUBLISHERS, Card, Key, Offer, State
 from .overlay import Neighbour
-from .plan import Plan, Wanted, layout_of, wants_of
+from .plan import Plan, Wants
 from .seeds import Seed
+from .shards import WHOLE
 from .slabs import Delta, Slabs, Snapshot
-from .spans import Range
+from .spans import Range, slabs_in
 from .store import Step
 from .targets import Targets
 from .tasks import Deadline
-from .tensors import WHOLE, Part, Tensors
+from .tensors import Parts, Tensors, Wanted
 
 if TYPE_CHECKING:
     from .._agent import Agent
@@ -56,8 +57,8 @@ class Replica(Member):
         tensors: Tensors | None,
         place: tuple[str | None, int, int],
     ) -> None:
-        self._wants = None if tensors is None else wants_of(tensors.parts)
-        layout = _EVERYTHING if self._wants is None else layout_of(self._wants)
+        self._wants = None if tensors is None else Wants.of(tensors.parts)
+        layout = _EVERYTHING if self._wants is None else self._wants.layout()
         super().__init__(agent, channel, seeds, slabs, (layout, *place))
         self.follower = Follower(self)
         self.committed: Key | None = None
@@ -76,6 +77,8 @@ class Replica(Member):
 
     def begin(self) -> None:
         super().begin()
+        if self._parts:
+            self.tasks.spawn(self.store.reserve(slabs_in(self._parts.nbytes())))
         self.tasks.spawn(self.follower.run())
 
     def release_memory(self) -> None:
@@ -83,15 +86,16 @@ class Replica(Member):
         self.in_place = self._targets = None
         super().release_memory()
 
-    def wants(self, origins: Sequence[Holdings]) -> list[Wanted]:
+    def wants(self, origins: Sequence[Holdings]) -> Wants:
         if self._wants is not None:
             return self._wants
         forms = {
-            name: holdings.forms[boxes[0][0]]
+            name: holdings.forms[number]
             for holdings in origins
-            for name, boxes in holdings.boxes.items()
+            for name, number in zip(holdings.names, holdings.form_numbers, strict=True)
         }
-        return [Wanted(name, *forms[name][:2], WHOLE) for name in sorted(forms)]
+        names = sorted(forms)
+        return Wants(names, [Wanted(*forms[name][:2], WHOLE) for name in names])
 
     def holdings_of(self, step: Step) -> Document:
         assert isinstance(step.layout, Plan)
@@ -150,9 +154,9 @@ class Replica(Member):
     def progressed(self) -> None:
         self.follower.hesitation.restart(time.monotonic())
 
-    async def _targets_for(self, plan: Plan, parts: list[Part]) -> Targets:
+    async def _targets_for(self, plan: Plan, parts: Parts) -> Targets:
         targets = self._targets
-        if not targets or targets.plan is not plan or targets.parts is not parts:
+        if not targets or targets.plan is not plan or targets.parts != parts:
             targets = self._targets = await self.tasks.offload(Targets, plan, parts)
         return targets
 
@@ -326,7 +330,7 @@ class Replica(Member):
             self._group.withdraw()
             self.changed()
 
-    async def commit(self, key: Key, parts: list[Part], deadline: Deadline) -> None:
+    async def commit(self, key: Key, parts: Parts, deadline: Deadline) -> None:
         if self._is_committing:
             raise InvalidError("another thread is committing")
         if key == self.committed:

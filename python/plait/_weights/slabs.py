@@ -29,12 +29,16 @@ _SMALL_DELTA_BYTES = 4 << 20
 _Results = Generator[tuple[Range, Any], None, None]
 
 
+def _no_memory(size: int, refusal: OSError) -> NoMemoryError:
+    return NoMemoryError(f"no {size} bytes of host memory for weights: {refusal}")
+
+
 def allocate(size: int) -> mmap.mmap:
     """Zeros. A child of a fork gets none of it, since pinned pages would all be copied for it."""
     try:
         memory = mmap.mmap(-1, max(size, 1), mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as refusal:
-        raise NoMemoryError(f"no {size} bytes of host memory for weights: {refusal}") from None
+        raise _no_memory(size, refusal) from None
     memory.madvise(mmap.MADV_DONTFORK)
     with suppress(OSError):  # the kernel has no huge pages
         memory.madvise(mmap.MADV_HUGEPAGE)
@@ -49,10 +53,16 @@ class Memory(NamedTuple):
 
 class Snapshot:
     def __init__(self, slabs: int) -> None:
-        self.slabs = slabs
         self.bytes = allocate(slabs * SLAB_BYTES)
         self.pinned_by: int | None = None
-        address = _native.array_describe(self.bytes)[0]
+        self.resize(slabs)
+
+    def resize(self, slabs: int) -> None:
+        try:
+            self.bytes.resize(max(slabs * SLAB_BYTES, 1))
+        except OSError as refusal:
+            raise _no_memory(slabs * SLAB_BYTES, refusal) from None
+        address, self.slabs = _native.array_describe(self.bytes)[0], slabs
         self.memory = Memory(HOST, Spans.of_one(address, slabs * SLAB_BYTES), [(0, slabs)])
 
 
@@ -160,7 +170,7 @@ class Slabs:
     def pin(self, snapshot: Snapshot, device: int, *, is_blank: bool) -> None:
         if snapshot.pinned_by is None:
             if is_blank:  # zeroing it first spreads the faults of its pages over the threads
-                self.save([Memory(HOST, Spans(), snapshot.memory.ranges)], snapshot)
+                self.zero(snapshot, (0, snapshot.slabs))
             _native.workspace_pin(self._device(device).workspaces[0], snapshot.bytes, True)
             snapshot.pinned_by = device
 
@@ -198,6 +208,9 @@ class Slabs:
         for memory in memories:
             self._run("save", memory, snapshot.bytes, snapshot.pinned_by is not None, digests)
         return digests
+
+    def zero(self, snapshot: Snapshot, slabs: Range) -> None:
+        self.save([Memory(HOST, Spans(), [slabs])], snapshot)
 
     def load(self, memory: Memory, snapshot: Snapshot) -> None:
         self._run("load", memory, snapshot.bytes, snapshot.pinned_by is not None)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Container
 
-from .. import _dtypes
-from .._errors import InvalidError, LimitError
+from .._errors import InvalidError
 from .documents import Form, Holdings
+from .shards import Place, Shape, chunk_of
 from .slabs import Memory
-from .spans import ALIGNMENT, SLAB_BYTES, Pattern, Spans, round_up, slabs_in
-from .tensors import Part, Place, Shape, View, chunk_of
+from .spans import ALIGNMENT, SLAB_BYTES, Spans, round_up, slabs_in
+from .tensors import Kind, Parts, naming
 
 
 def form_of(dtype: str, extent: Shape, place: Place, shape: Shape | None = None) -> Form:
@@ -49,46 +49,40 @@ def form_of(dtype: str, extent: Shape, place: Place, shape: Shape | None = None)
 class Sources:
     """Each device's tensors begin a slab, so that no slab has two devices."""
 
-    def __init__(self, parts: list[Part], casts: bool, uncast: Container[str]) -> None:
+    def __init__(self, parts: Parts, casts: bool, uncast: Container[str]) -> None:
         self.parts = parts
         self.memories: list[Memory] = []
         self._casts, self._uncast = casts, uncast
-        self._known: dict[object, tuple[Form, int, Pattern | None]] = {}
-        self._boxes: list[tuple[str, Form, int]] = []
+        self._forms: list[Form] = []
+        self._names: list[str] = []
+        self._offsets: list[int] = []
         self._end = 0
-        by_device: dict[int, list[Part]] = {}
-        for part in parts:
-            by_device.setdefault(part.view.device, []).append(part)
-        for device, its_parts in by_device.items():
-            spans = self._lay_out(its_parts)
+        for device in dict.fromkeys(kind.device for kind in parts.kinds):
+            spans = self._lay_out(device)
             if spans.table:
                 self.memories.append(Memory(device, spans, spans.ranges()))
         self.slabs = slabs_in(self._end)
-        self.holdings = Holdings.describe(self._end, self._boxes)
+        self.holdings = Holdings.describe(self._end, self._names, self._forms, self._offsets)
 
-    def _describe(self, view: View, place: Place, casts: bool) -> tuple[Form, int, Pattern | None]:
-        form = form_of("bfloat16" if casts else view.dtype, view.shape, place)
-        if not form.nbytes():
-            return form, 0, None
-        pattern = Pattern(view.shape, view.byte_strides(), _dtypes.ITEMSIZES[view.dtype])
-        return form, form.nbytes(), pattern
-
-    def _lay_out(self, parts: list[Part]) -> Spans:
+    def _lay_out(self, device: int) -> Spans:
         spans, unit = Spans(), SLAB_BYTES
-        tied: dict[tuple[View, bool], int] = {}
-        for name, view, place in parts:
-            casts = self._casts and view.dtype == "float32" and name not in self._uncast
-            try:
-                kind = (view[2:6], place, casts)
-                if kind not in self._known:
-                    self._known[kind] = self._describe(view, place, casts)
-                form, nbytes, pattern = self._known[kind]
-                offset = tied.get((view, casts), 0)
-                if pattern and (view, casts) not in tied:
-                    offset = tied[view, casts] = round_up(self._end, unit)
-                    spans.add(view.address, offset, pattern, casts=casts)
-                    self._end, unit = offset + nbytes, ALIGNMENT
-            except (InvalidError, LimitError) as failure:
-                raise type(failure)(f"tensor {name!r}: {failure}") from None
-            self._boxes.append((name, form, offset))
+        forms: dict[tuple[Kind, bool], Form] = {}
+        tied: dict[tuple[int, str, bool], int] = {}
+        for name, address, kind in zip(*self.parts, strict=True):
+            if kind.device != device:
+                continue
+            dtype, extent, place = kind.wanted
+            casts = self._casts and dtype == "float32" and name not in self._uncast
+            if not (form := forms.get((kind, casts))):
+                with naming(name):
+                    form = forms[kind, casts] = form_of(
+                        "bfloat16" if casts else dtype, extent, place
+                    )
+            offset = tied.get(memory := (address, kind.view, casts))
+            if offset is None and kind.nbytes:
+                offset = tied[memory] = round_up(self._end, unit)
+                self._end, unit = spans.add(address, offset, kind.pattern, casts), ALIGNMENT
+            self._names.append(name)
+            self._forms.append(form)
+            self._offsets.append(offset or 0)
         return spans

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import product
 from math import prod
 
@@ -37,10 +38,14 @@ def row_major_strides(extent: Sequence[int], itemsize: int) -> list[int]:
     return strides
 
 
+@dataclass(init=False, slots=True)
 class Pattern:
     """How a box that is not empty lies in memory: runs of equal pieces, from its first element."""
 
-    __slots__ = ("count", "length", "outer", "stride")
+    length: int
+    stride: int
+    count: int
+    outer: list[int]  # where each run begins
 
     def __init__(self, extent: Sequence[int], strides: Sequence[int], itemsize: int) -> None:
         dims = [(size, stride) for size, stride in zip(extent, strides, strict=True) if size != 1]
@@ -52,7 +57,7 @@ class Pattern:
         while dims and dims[-1][1] == self.count * self.stride:
             self.count *= dims.pop()[0]
         if prod(size for size, _ in dims) > MAX_SPANS:
-            raise LimitError(f"it lies in more than {MAX_SPANS} strided runs; make it contiguous")
+            raise LimitError(f"a tensor of the shape {tuple(extent)} lies in over {MAX_SPANS} runs")
         self.outer = list(map(sum, product(*([i * step for i in range(n)] for n, step in dims))))
 
 
@@ -68,7 +73,8 @@ class Spans:
         spans.table.extend((address, 0, size, 0, 1, 0))
         return spans
 
-    def add(self, address: int, offset: int, pattern: Pattern, *, casts: bool = False) -> None:
+    def add(self, address: int, offset: int, pattern: Pattern, casts: bool = False) -> int:
+        """Returns the offset at which it ends."""
         length = pattern.length // 2 if casts else pattern.length
         for start in pattern.outer:
             self.table.extend(
@@ -77,6 +83,7 @@ class Spans:
             offset += length * pattern.count
         if len(self.table) > MAX_SPANS * _FIELDS:
             raise LimitError(f"the tensors lie in more than {MAX_SPANS} strided runs")
+        return offset
 
     def ranges(self) -> list[Range]:
         """The slabs that they touch."""

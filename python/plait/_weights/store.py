@@ -7,7 +7,6 @@ exported is written again, its grant is revoked.
 from __future__ import annotations
 
 import asyncio
-import math
 import mmap
 import time
 from collections import deque
@@ -30,6 +29,8 @@ MOST_STEPS = 8
 LEASE_S = 5.0
 _SMALL_DELTAS_BYTES = 8 << 20
 _MOST_CUTS = 1024
+_RESERVED_AT_ONCE = 512  # slabs
+_ANY_LAYOUT = ""  # of a snapshot that is all zeros
 
 
 class Served:
@@ -107,7 +108,7 @@ class Store:
         self.spare: Copy | None = None
         self.released: Key | None = None  # kept like one that is leased
         self._agent, self._tasks, self._slabs = agent, tasks, slabs
-        self._leases: dict[Key, float] = {}
+        self._leases: dict[int, tuple[Key, float]] = {}  # by member
         self._lock = asyncio.Lock()  # held while a snapshot is cut or settled
         self._regular_cuts: dict[str, tuple[CutSpans, int]] = {}
         self._count = 0
@@ -123,17 +124,32 @@ class Store:
     def copy_of(self, key: Key) -> Copy | None:
         return next((copy for copy in self.copies() if copy.step and copy.step.key == key), None)
 
-    def lease(self, key: Key) -> None:
-        if key == self.key or self.copy_of(key):
-            now = time.monotonic()
-            self._leases = {each: end for each, end in self._leases.items() if end > now}
-            self._leases[key] = now + LEASE_S
+    def lease(self, member: int, key: Key | None) -> None:
+        now = time.monotonic()
+        self._leases.pop(member, None)
+        while self._leases and self._leases[oldest := next(iter(self._leases))][1] < now:
+            del self._leases[oldest]
+        if key and (key == self.key or self.copy_of(key)):
+            self._leases[member] = key, now + LEASE_S
 
     def _is_wanted(self, copy: Copy | None) -> bool:
         if not copy or not copy.step:
             return False
-        is_leased = self._leases.get(copy.step.key, -math.inf) > time.monotonic()
-        return is_leased or copy.step.key == self.released
+        key, now = copy.step.key, time.monotonic()
+        return key == self.released or any(
+            leased == key and end > now for leased, end in self._leases.values()
+        )
+
+    async def reserve(self, slabs: int) -> None:
+        """Takes the page faults of the first snapshot now, which on some hosts halve its rate."""
+        with suppress(NoMemoryError):  # it is reported once the memory is needed
+            self.spare = copy = Copy(self._agent, slabs, _ANY_LAYOUT)
+            for first in range(0, slabs, _RESERVED_AT_ONCE):
+                async with self._lock:
+                    if self.spare is not copy or copy.layout != _ANY_LAYOUT:
+                        return
+                    part = first, min(_RESERVED_AT_ONCE, slabs - first)
+                    await self._tasks.offload(self._slabs.zero, copy.snapshot, part)
 
     def _free(self, copy: Copy | None) -> None:
         if copy:
@@ -143,6 +159,10 @@ class Store:
         """Only for the same layout, since what lies between the tensors must be zeros."""
         if copy and copy.layout == layout:
             return copy.blank()
+        if copy and copy.layout == _ANY_LAYOUT:
+            copy.snapshot.resize(slabs)
+            copy.layout = layout
+            return copy
         self._free(copy)
         return Copy(self._agent, slabs, layout)
 

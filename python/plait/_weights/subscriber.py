@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Self
 
 from .. import _waiting
@@ -14,12 +15,13 @@ from .._errors import InvalidError, StaleError
 from .directory import MAX_GROUP_RANKS
 from .hub import log
 from .member import checked_name, checked_rank, checked_version
-from .plan import Wanted, wants_of
+from .plan import Wants
 from .replica import Handed, Replica
 from .seeds import Seed
+from .shards import Shape
 from .slabs import Slabs
 from .tasks import Deadline
-from .tensors import Part, Shape, Tensors
+from .tensors import Tensors
 
 if TYPE_CHECKING:
     from .._agent import Agent
@@ -104,8 +106,7 @@ class Subscriber:
             raise InvalidError(f"the {ranks} ranks need the name of their group")
         self.name = name
         self._slabs, self._allocate = Slabs(), None
-        self._parts: list[Part] = []
-        self._wants: list[Wanted] | None = None
+        self._wants: Wants | None = None
         read = None
         if isinstance(tensors, Mapping) or not callable(tensors) or hasattr(tensors, "state_dict"):
             self.tensors: Mapping[str, Any] = tensors  # type: ignore[assignment]
@@ -173,23 +174,17 @@ class Subscriber:
                 logged_at = time.monotonic()
                 log.info("weights %r: %s", self.name, now)
 
-    def _read(self, mapping: Mapping[str, object], wants: list[Wanted] | None = None) -> Tensors:
+    def _read(self, mapping: Mapping[str, object]) -> Tensors:
         """Returns once the tensors are the caller's to write."""
-        tensors = Tensors(mapping)
-        if tensors.parts != self._parts:
-            tensors.check(writes=True)
-            if wants is not None:
-                _check_unchanged(wants, wants_of(tensors.parts))
-            self._slabs.open({part.view.device for part in tensors.parts})
-            self._parts = tensors.parts
-        tensors.parts = self._parts
+        tensors = Tensors(mapping, writes=True)
+        self._slabs.open(tensors.devices())
         self._slabs.wait_for(tensors.streams())
         return tensors
 
-    def _allocated(self, allocate: Allocate, wants: list[Wanted]) -> Mapping[str, Any]:
+    def _allocated(self, allocate: Allocate, wants: Wants) -> Mapping[str, Any]:
         if wants == self._wants:
             return self.tensors
-        return {name: allocate(name, dtype, shape) for name, dtype, shape, _ in wants}
+        return {name: allocate(name, *box[:2]) for name, box in zip(*wants, strict=True)}
 
     def _commit(self, handed: Handed, timeout: float | None) -> None:
         replica, wants, mapping = self._replica, handed.plan.wants, self.tensors
@@ -198,7 +193,8 @@ class Subscriber:
         try:
             if self._allocate:
                 mapping = self._allocated(self._allocate, wants)
-            tensors = self._read(mapping, wants)
+            tensors = self._read(mapping)
+            _check_unchanged(wants, Wants.of(tensors.parts))
         except BaseException:
             replica.tasks.soon(partial(replica.refuse, handed.key))
             raise
@@ -223,9 +219,10 @@ class Subscriber:
         return f"<plait.Subscriber of {self.name!r} at version {self.version}>"
 
 
-def _check_unchanged(before: list[Wanted], now: list[Wanted]) -> None:
+def _check_unchanged(before: Wants, now: Wants) -> None:
     if before != now:
-        name = min(wanted.name for wanted in set(before) ^ set(now) or now)
+        pairs = zip_longest(zip(*before, strict=True), zip(*now, strict=True))
+        name = next(min(each[0] for each in pair if each) for pair in pairs if pair[0] != pair[1])
         raise InvalidError(
             f"tensor {name!r} is not of the shape and element type that were subscribed to"
         )

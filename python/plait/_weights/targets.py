@@ -2,83 +2,72 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from operator import mul
-from typing import NamedTuple
 
-from .. import _dtypes
-from .._errors import InvalidError, LimitError
-from .plan import Overlap, Plan
+from .._errors import InvalidError
+from .plan import Overlap, Piece, Plan
 from .slabs import Delta, Memory, Slabs, Snapshot, differing
 from .spans import Pattern, Range, Spans
-from .tensors import Part
+from .tensors import Kind, Parts
 
 
-class _Target(NamedTuple):
-    offset: int
-    nbytes: int
-    name: str
+def _placing(overlap: Overlap, kind: Kind) -> tuple[int, Pattern]:
+    """How far into the tensor the overlap begins, and how it lies from there."""
+    shift = sum(map(mul, overlap.within, kind.strides))
+    return shift, Pattern(overlap.form.extent, kind.strides, kind.itemsize)
 
 
 class Targets:
-    def __init__(self, plan: Plan, parts: list[Part]) -> None:
+    def __init__(self, plan: Plan, parts: Parts) -> None:
         self.plan, self.parts = plan, parts
-        # Tensors that are one here, but came as two.
-        self.twins: list[tuple[_Target, _Target]] = []
-        self._patterns: dict[object, tuple[int, Pattern, object]] = {}
+        self.twins: list[tuple[Piece, Piece]] = []  # one memory here, but they came as two
+        self._placing = placing = cache(_placing)
         # What is tied there and not here goes to several places, each by a table of its own.
-        layers: dict[tuple[int, int], Spans] = {}
-        taken: dict[tuple[int, int], tuple[_Target, object, int]] = {}
+        layers: dict[tuple[int, int], Spans] = defaultdict(Spans)
+        taken: dict[int, dict[int, Piece]] = defaultdict(dict)  # by device and address
         previous, layer = -1, 0
-        for offset, part, overlap in plan.pieces:
-            name, view, _ = parts[part]
-            shift, pattern, identity = self._pattern_of(parts[part], overlap)
-            where, target = (
-                (view.device, view.address + shift),
-                _Target(offset, overlap.nbytes, name),
-            )
-            if where in taken:
-                other, its_identity, _ = taken[where]
-                if its_identity != identity:
-                    raise InvalidError(f"tensors {other.name!r} and {name!r} overlap in memory")
-                if other.offset != offset:
-                    self.twins.append((other, target))
+        for piece in plan.pieces:
+            offset, part, overlap = piece
+            kind = parts.kinds[part]
+            shift, pattern = placing(overlap, kind)
+            address = parts.addresses[part] + shift
+            if (other := taken[kind.device].setdefault(address, piece)) is not piece:
+                self._tie(other, piece)
                 continue
-            taken[where] = target, identity, pattern.length
             layer = layer + 1 if offset == previous else 0
             previous = offset
-            if (view.device, layer) not in layers:
-                layers[view.device, layer] = Spans()
-            layers[view.device, layer].add(where[1], offset, pattern)
-        for a, b in pairwise(sorted(taken)):
-            if a[0] == b[0] and a[1] + taken[a][2] > b[1]:
-                names = taken[a][0].name, taken[b][0].name
-                raise InvalidError(f"tensors {names[0]!r} and {names[1]!r} overlap in memory")
+            layers[kind.device, layer].add(address, offset, pattern)
+        for pieces in taken.values():
+            for a, b in pairwise(sorted(pieces)):
+                if a + pieces[a][2].nbytes > b and a + self._pattern(pieces[a]).length > b:
+                    raise InvalidError(f"tensors {self._names(pieces[a], pieces[b])} overlap")
         self.memories = [
             Memory(device, spans, spans.ranges()) for (device, _), spans in layers.items()
         ]
 
-    def _pattern_of(self, part: Part, overlap: Overlap) -> tuple[int, Pattern, object]:
-        view = part.view
-        kind = (overlap, view.strides, view.stride_unit)
-        if kind not in self._patterns:
-            strides = view.byte_strides()
-            try:
-                pattern = Pattern(overlap.form.extent, strides, _dtypes.ITEMSIZES[view.dtype])
-            except LimitError as failure:
-                raise LimitError(f"tensor {part.name!r}: {failure}") from None
-            identity = (pattern.length, pattern.stride, pattern.count, pattern.outer)
-            self._patterns[kind] = sum(map(mul, overlap.within, strides)), pattern, identity
-        return self._patterns[kind]
+    def _pattern(self, piece: Piece) -> Pattern:
+        return self._placing(piece[2], self.parts.kinds[piece[1]])[1]
+
+    def _names(self, a: Piece, b: Piece) -> str:
+        return f"{self.parts.names[a[1]]!r} and {self.parts.names[b[1]]!r}"
+
+    def _tie(self, a: Piece, b: Piece) -> None:
+        if self._pattern(a) != self._pattern(b):
+            raise InvalidError(f"tensors {self._names(a, b)} overlap")
+        if a[0] != b[0]:
+            self.twins.append((a, b))
 
     def check_twins(self, slabs: Slabs, snapshot: Snapshot) -> None:
         for twins in self.twins:
-            a, b = (slabs.digest_bytes(snapshot, twin.offset, twin.nbytes) for twin in twins)
+            a, b = (slabs.digest_bytes(snapshot, at, overlap.nbytes) for at, _, overlap in twins)
             if a != b:
                 raise InvalidError(
-                    f"tensors {twins[0].name!r} and {twins[1].name!r} share their memory, but "
-                    "were published with different values; leave one out"
+                    f"tensors {self._names(*twins)} share their memory, but were published with "
+                    "different values; leave one out"
                 )
 
     def patch(self, slabs: Slabs, deltas: Sequence[Delta], digests: bytes) -> list[list[Range]]:
