@@ -1,13 +1,10 @@
-"""What both examples need: a model, and a way to wait for the other process."""
+"""What both examples need: a model and its input."""
 
-import time
 from argparse import ArgumentParser
 from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-
-import plait
 
 
 def parser_for_a_model(description: str | None) -> ArgumentParser:
@@ -41,12 +38,3 @@ def finish_gpu_work(device: str) -> None:
     """A peer's transfer cannot wait for our streams, so memory must be ready when it is offered."""
     if device != "cpu":
         torch.cuda.synchronize(device)
-
-
-def wait_for_region(peer: plait.Peer, name: str) -> plait.Region:
-    while True:
-        try:
-            return peer.region(name)
-        except plait.NotFoundError:
-            time.sleep(0.1)
-            peer.refresh()

@@ -7,7 +7,7 @@ python examples/disaggregated_inference.py decode
 from argparse import Namespace
 
 import torch
-from common import encode, finish_gpu_work, load_model, parser_for_a_model, wait_for_region
+from common import encode, finish_gpu_work, load_model, parser_for_a_model
 from transformers import AutoTokenizer, DynamicCache
 
 import plait
@@ -36,7 +36,7 @@ def decode(options: Namespace) -> None:
     config = model.config
     with plait.Agent("decode") as agent:
         peer = agent.connect(options.address, timeout=120)
-        their_tokens = wait_for_region(peer, "tokens")
+        their_tokens = peer.region("tokens", timeout=None)
         tokens = torch.empty(1, their_tokens.nbytes // 8, dtype=torch.int64)
         agent.read(agent.register(tokens), their_tokens).wait()
 

@@ -49,10 +49,11 @@ def wait_until(condition):
 
 def run_alone(function, env=None):
     """Passes if a fresh interpreter runs the function, and exits, with no complaint."""
-    module = Path(inspect.getfile(function)).stem
+    file = Path(inspect.getfile(function))
+    module, path = file.stem, f"{os.environ['PYTHONPATH']}:{file.parent}"
     code = f"import {module}, inspect; kept = inspect.unwrap({module}.{function.__name__})()"
     command = [sys.executable, "-X", "dev", "-W", "ignore", "-c", code]
-    env = {**(env or os.environ), "PYTHONPATH": os.environ["PYTHONPATH"], "PLAIT_LOG": "error"}
+    env = {**(env or os.environ), "PYTHONPATH": path, "PLAIT_LOG": "error"}
     result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=240)
     assert (result.returncode, result.stderr) == (0, ""), result.stderr
 

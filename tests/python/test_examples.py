@@ -1,7 +1,8 @@
-"""Both examples, as processes: on the CPU with a real model, and on a GPU with a seeded one."""
+"""Both examples, as processes, on the CPU and on a GPU."""
 
 import json
 import multiprocessing
+import os
 import re
 import runpy
 import socket
@@ -16,6 +17,7 @@ FRAMEWORKS = [
     "transformers.models.auto.modeling_auto",
     "transformers.models.auto.tokenization_auto",
     "transformers.models.llama.modeling_llama",
+    "torch.distributed.fsdp",
 ]
 PROMPT = "The three largest planets of the solar system are"
 NEW_TOKENS = 16
@@ -28,6 +30,7 @@ SEEDED_CONFIG = {
     "num_hidden_layers": 4,
     "vocab_size": 1024,
     "eos_token_id": None,
+    "tie_word_embeddings": True,
     # Large enough for the next token to depend on the whole cache.
     "initializer_range": 0.1,
 }
@@ -39,14 +42,18 @@ def device(request):
 
 
 @pytest.fixture
-def model(device, tmp_path):
-    if device == "cpu":
-        return "HuggingFaceTB/SmolLM2-135M-Instruct"
+def seeded_model(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(SEEDED_CONFIG))
     return str(tmp_path / "config.json")
 
 
+@pytest.fixture
+def model(device, seeded_model):
+    return "HuggingFaceTB/SmolLM2-135M-Instruct" if device == "cpu" else seeded_model
+
+
 def run_example(script, *arguments):
+    os.environ["PLAIT_BIND"] = "127.0.0.1:0"
     sys.argv = [script, *arguments]
     runpy.run_path(str(EXAMPLES / script), run_name="__main__")
 
@@ -124,15 +131,40 @@ def test_decoding_from_a_pulled_cache_gives_the_tokens_of_one_process(
     assert "decode has the cache" in prefill()
 
 
-def test_workers_end_with_the_trainers_weights(example, reserve_address):
-    addresses = reserve_address(), reserve_address()
-    whole = example("weight_sync.py", "worker", addresses[0])
-    sliced = example("weight_sync.py", "worker", addresses[1], "--rank", "1", "--ranks", "2")
-    trainer = example("weight_sync.py", "trainer", *addresses)
+def run_as_torchrun_would(rank, meeting, *command):
+    host, port = meeting.split(":")
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2")
+    os.environ.update(MASTER_ADDR=host, MASTER_PORT=port, GLOO_SOCKET_IFNAME="lo")
+    # Ranks may share a GPU when each claims a host of its own.
+    os.environ.update(NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
+    run_example(*command)
 
-    def digests(output):
-        return dict(re.findall(r"^(rank \d of \d): (\w{64})$", output(), re.M))
 
-    expected = digests(trainer)
-    assert len(set(expected.values())) == 2
-    assert digests(whole) | digests(sliced) == expected
+def test_replicas_follow_fsdp2_ranks_through_real_steps(
+    start, reserve_address, seeded_model, device, tmp_path
+):
+    import torch
+
+    def command(role, file, *flags):
+        common = ["--model", seeded_model, "--device", device, "--address", address, "--steps", "2"]
+        return "weight_sync.py", role, *common, "--save", str(tmp_path / file), *flags
+
+    address, meeting = reserve_address(), reserve_address()
+    trainer = command("trainer", "trainer", "--subscribers", "3")
+    trainers = [start(run_as_torchrun_would, rank, meeting, *trainer) for rank in range(2)]
+    replicas = [start(run_example, *command("replica", "whole"))]
+    for rank in "01":
+        replicas.append(start(run_example, *command("replica", rank, "--rank", rank, "--ranks", "2")))
+    for output in replicas:
+        sizes = re.findall(r"version (?:0, whole|2, as a delta), in ([\d,]+) bytes", output())
+        first, last = (int(size.replace(",", "")) for size in sizes)
+        assert 0 < last < first / 10
+    assert "rank 1 of 2 has the first version" in "".join(output() for output in trainers)
+
+    trained, whole, *halves = (torch.load(tmp_path / file) for file in ("trainer", "whole", "0", "1"))
+    for name, tensor in trained.items():
+        assert torch.equal(whole[name], tensor.bfloat16())
+        for rank, half in enumerate(halves):
+            dims = [dim for dim, size in enumerate(half[name].shape) if size != tensor.shape[dim]]
+            expected = whole[name].chunk(2, *dims)[rank] if dims else whole[name]
+            assert torch.equal(half[name], expected)

@@ -119,7 +119,7 @@ class Member:
         self.hub = Hub.join(agent, channel, id)
         self.tasks = Tasks(self.hub.loop, self.stop)
         self.overlay = Overlay(self.card, self.send, self.state_for, self.chance)
-        self.store = Store(agent, self.tasks, slabs)
+        self.store = Store(agent, self.tasks, slabs, self.changed)
         self.seeds = Seeds(self, listed)
         self.documents: weakref.WeakValueDictionary[str, Document] = weakref.WeakValueDictionary()
         self._calls: dict[int, tuple[Contact | Card, asyncio.Future[tuple[Reply, bytes]]]] = {}

@@ -189,7 +189,7 @@ class Replica(Member):
             self.store.add_whole(download.step, download.copy)
         else:
             self.store.add_delta(download.step)
-            self.store.start_settling()
+            self.store.settle_soon()
         if download.on_block:
             self._patchable, self.in_place = (download.step.key, download.plan), None
         self._holders = 0

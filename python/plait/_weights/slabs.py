@@ -226,11 +226,15 @@ class Slabs:
     def digest_bytes(self, snapshot: Snapshot, offset: int, size: int) -> bytearray:
         return self.cut(snapshot, Spans.of_one(offset, size), slabs_in(size), None).digests
 
-    def digest_into(self, digests: bytearray, snapshot: Snapshot, slabs: Range) -> None:
-        self._run("save", snapshot.memory._replace(ranges=[slabs]), digests=digests)
+    @staticmethod
+    def digest_into(digests: bytearray, snapshot: Snapshot, slabs: Range) -> None:
+        """This and the next are for one block, so they keep to the calling thread."""
+        table = snapshot.memory.spans.table
+        _native.slabs_run("save", None, table, *slabs, None, False, digests, None, None)
 
-    def predict_into(self, digests: bytearray, base: Snapshot, slabs: Range, delta: Delta) -> None:
-        self._run("predict", Memory(HOST, Spans(), [slabs]), base.bytes, False, digests, delta)
+    @staticmethod
+    def predict_into(digests: bytearray, base: Snapshot, slabs: Range, delta: Delta) -> None:
+        _native.slabs_run("predict", None, None, *slabs, base.bytes, False, digests, *delta)
 
     def find(self, memories: list[Memory], base: Snapshot) -> Found:
         """With too many changes it stops early, and the digests are not to be used."""

@@ -10,6 +10,7 @@ import asyncio
 import mmap
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -29,6 +30,7 @@ MOST_STEPS = 8
 LEASE_S = 5.0
 _SMALL_DELTAS_BYTES = 8 << 20
 _MOST_CUTS = 1024
+_SETTLING_PAUSE_S = 0.4
 _RESERVED_AT_ONCE = 512  # slabs
 _ANY_LAYOUT = ""  # of a snapshot that is all zeros
 
@@ -102,16 +104,17 @@ class CutSpans(NamedTuple):
 
 
 class Store:
-    def __init__(self, agent: Agent, tasks: Tasks, slabs: Slabs) -> None:
+    def __init__(self, agent: Agent, tasks: Tasks, slabs: Slabs, changed: Callable[[], None]) -> None:
         self.steps: deque[Step] = deque()
         self.current: Copy | None = None
         self.spare: Copy | None = None
         self.released: Key | None = None  # kept like one that is leased
-        self._agent, self._tasks, self._slabs = agent, tasks, slabs
+        self._agent, self._tasks, self._slabs, self._changed = agent, tasks, slabs, changed
         self._leases: dict[int, tuple[Key, float]] = {}  # by member
         self._lock = asyncio.Lock()  # held while a snapshot is cut or settled
         self._regular_cuts: dict[str, tuple[CutSpans, int]] = {}
         self._count = 0
+        self._pause: asyncio.Task[None] | None = None
         self._settling: asyncio.Task[None] | None = None
 
     @property
@@ -205,14 +208,23 @@ class Store:
     def is_settled(self) -> bool:
         return not self.current or self.current.step is self.steps[-1]
 
-    def start_settling(self) -> None:
-        if not self.is_settled() and (not self._settling or self._settling.done()):
-            self._settling = self._tasks.spawn(self._settle())
+    def settle_soon(self) -> None:
+        """Not at once, since it would take the CPUs and the memory from the delta's own way."""
+        if not self.is_settled() and not self._pause:
+            self._pause = self._tasks.spawn(self._settle_after_a_pause())
+
+    async def _settle_after_a_pause(self) -> None:
+        await asyncio.sleep(_SETTLING_PAUSE_S)
+        self._pause = None
+        await self.settle()
 
     async def settle(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+            self._pause = None
         while not self.is_settled():
-            self.start_settling()
-            assert self._settling
+            if not self._settling or self._settling.done():
+                self._settling = self._tasks.spawn(self._settle())
             await asyncio.shield(self._settling)
 
     async def _settle(self) -> None:
@@ -237,7 +249,7 @@ class Store:
             copy = self.current.blank()
             await self._tasks.offload(self._slabs.apply, copy.snapshot.memory, step.delta)
             copy.step = step
-        self._tasks.wake()
+        self._changed()
 
     async def _copy_aside(self, old: Copy) -> None:
         spare, self.spare = self.spare, None

@@ -101,7 +101,7 @@ class Trainer(Member):
             if leader.state.holds:
                 self._adopt(Release(leader.state.holds, "", leader.card))
         if self.store.key and self.store.key == self.store.released:
-            self.store.start_settling()
+            self.store.settle_soon()
 
     def _adopt(self, release: Release) -> None:
         self._release, self._spent = release, max(self._spent, release.key.number)
