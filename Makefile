@@ -75,7 +75,9 @@ asan tsan:
 	    CMAKE_FLAGS="$(CMAKE_FLAGS) -DPLAIT_SANITIZE=$(sanitizers)" launcher="$(fixed_addresses)"
 
 fuzz:
-	tools/setup build fuzz
+	tools/setup build python fuzz
+	$(MAKE) configure
+	cmake --build $(BUILD) -j $(JOBS) --target plait_python
 	$(MAKE) configure BUILD=$(BUILD)-fuzz CMAKE_FLAGS="$(CMAKE_FLAGS) -DCMAKE_C_COMPILER=clang \
 	    -DPLAIT_SANITIZE=address,undefined -DPLAIT_FUZZ=ON"
 	cmake --build $(BUILD)-fuzz -j $(JOBS) --target fuzzers

@@ -33,7 +33,9 @@ def trainer(options: Namespace) -> None:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-6)
 
     with (
-        plait.Agent(f"trainer {dist.get_rank()}", listen=options.address if is_first else None) as agent,
+        plait.Agent(
+            f"trainer {dist.get_rank()}", listen=options.address if is_first else None
+        ) as agent,
         plait.Publisher(agent, "policy", dtype=torch.bfloat16) as publisher,
     ):
         publisher.publish(model.state_dict(), version=0)

@@ -94,8 +94,14 @@ def relays(options: Namespace) -> None:
     beside = f"{whole_s / copy_s:.2f} of one raw copy ({copy_s:.1f} s)"
     report(case, f"{whole_s:.2f} s ({min(wholes):.2f} to {max(wholes):.2f})", beside)
     measured = f"{delta_s:.2f} s ({min(deltas):.2f} to {max(deltas):.2f})"
-    report("The next version, after an AdamW step", measured, f"{whole_s / delta_s:.1f} times faster")
-    report("What the busiest port received for it", f"{min(shares):.2%} to {max(shares):.2%}", "of the weights")
+    report(
+        "The next version, after an AdamW step", measured, f"{whole_s / delta_s:.1f} times faster"
+    )
+    report(
+        "What the busiest port received for it",
+        f"{min(shares):.2%} to {max(shares):.2%}",
+        "of the weights",
+    )
     for name, fate in (("killed", signal.SIGKILL), ("frozen", signal.SIGSTOP)):
         times = []
         for _ in range(options.rounds):
@@ -121,9 +127,10 @@ def simulated(options: Namespace) -> None:
         outcome = World(replicas, failing=replicas // 50).run()
         if outcome.incomplete:
             raise RuntimeError(f"{outcome.incomplete} replicas never had the version")
+        megabytes = outcome.most_control_bytes / 1e6
         beside = (
-            f"for any one, {outcome.most_links} links and {outcome.most_control_bytes / 1e6:.2f} MB "
-            f"of messages; the publisher sent {outcome.publisher_copies:.1f} copies"
+            f"for any one, {outcome.most_links} links and {megabytes:.2f} MB of messages; "
+            f"the publisher sent {outcome.publisher_copies:.1f} copies"
         )
         report(f"{replicas} simulated replicas, 2% failing", f"{outcome.copies:.2f} copies", beside)
 
@@ -132,7 +139,10 @@ def versions(options: Namespace, network: Network, model: str, device: str) -> l
     """The first is whole, and the others change 1% of the values."""
     address = "10.77.1.1:8888" if network.name else "127.0.0.1:18888"
     program, results = [sys.executable, "-m", "bench.weights.pair"], []
-    env = package_env(options) | {"OMP_NUM_THREADS": "1", "PLAIT_BIND": "" if network.name else "127.0.0.1:0"}
+    env = package_env(options) | {
+        "OMP_NUM_THREADS": "1",
+        "PLAIT_BIND": "" if network.name else "127.0.0.1:0",
+    }
     with (
         running(network.on("a", *program, "trainer", model, device, address), env) as trainer,
         running(network.on("b", *program, "replica", model, device, address), env) as replica,

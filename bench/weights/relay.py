@@ -61,7 +61,8 @@ def over_gloo(way: str, host: int, hosts: int, values: Any) -> Move:
 
     def pass_along(_: int) -> None:
         place, chunks = chain.index(host), flat.split(2 * CHAIN_CHUNK_VALUES)
-        receives, sends = [], []
+        receives: list[Any] = []
+        sends = []
         for number, chunk in enumerate(chunks):
             if place > 0:
                 ahead = chunks[len(receives) : number + CHAIN_AHEAD]

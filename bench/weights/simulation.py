@@ -128,7 +128,7 @@ class Member:
             self.reads_origins = True
             for rank in range(world.ranks):
                 first, end = (world.blocks * each // world.ranks for each in (rank, rank + 1))
-                swarm.schedule.offer(rank, (1 << end) - (1 << first), is_origin=True)
+                swarm.schedule.offer_origin(rank, (1 << end) - (1 << first))
         for member in swarm.schedule.stalled(world.now):
             for read in self.reads.values():
                 if read.source.card.id == member:

@@ -35,7 +35,7 @@ def switched_hosts(count: int, rate: str) -> Iterator[Switch]:
         for host in ("switch", *range(count)):
             output_of(["ip", "netns", "add", f"{switch.name}-{host}"])
             stack.callback(output_of, ["ip", "netns", "del", f"{switch.name}-{host}"])
-        output_of(switch.on("switch", *"ip link add br0 up type bridge".split()))
+        output_of(switch.on("switch", "sh", "-c", "ip link add br0 up type bridge"))
         for host in range(count):
             far = f"""
                 ip link add to{host} up mtu 8244 master br0 type veth \

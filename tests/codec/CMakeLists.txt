@@ -18,3 +18,7 @@ if(CMAKE_CXX_COMPILER AND NOT PLAIT_SANITIZE MATCHES thread)
 else()
     target_compile_definitions(codec_properties PRIVATE WITHOUT_KERNELS)
 endif()
+
+add_executable(codec_slabs slabs.c)
+target_link_libraries(codec_slabs PRIVATE plait_internal)
+plait_add_test(codec_slabs codec_slabs)

@@ -29,6 +29,16 @@ def test_neon_agrees_with_plain_c(source_dir, tmp_path):
     assert output_of(emulator, program).split() == ["neon", "scalar"]
 
 
+def test_arm_finds_the_same_digests_and_changes(source_dir, tmp_path):
+    compiler, emulator = "aarch64-linux-gnu-gcc", "qemu-aarch64"
+    if not shutil.which(compiler) or not shutil.which(emulator):
+        pytest.skip(f"needs {compiler} and {emulator}: run tools/setup test")
+    sources = [source_dir / "src/codec/delta/slab.c", source_dir / "tests/codec/slabs.c"]
+    includes = [f"-I{source_dir}/{folder}" for folder in ("include", "src", "tests")]
+    output_of(compiler, "-static", "-O2", *includes, *sources, "-o", tmp_path / "arm")
+    assert output_of(emulator, tmp_path / "arm") == "the vector code agrees\n"
+
+
 @pytest.fixture(scope="module")
 def on_a_gpu(source_dir, tmp_path_factory):
     directory = tmp_path_factory.mktemp("codec")

@@ -25,7 +25,7 @@ add_library(fuzz_harness OBJECT channel.c harness.c plugin.c)
 target_link_libraries(fuzz_harness PUBLIC plait_internal ${outside_world} ${plugin} -fsanitize=fuzzer)
 
 add_custom_target(fuzzers)
-foreach(name codec discovery initiator metadata shared stranger target text)
+foreach(name codec delta discovery initiator metadata shared stranger target text)
     add_executable(fuzz_${name} fuzz_${name}.c)
     target_link_libraries(fuzz_${name} PRIVATE fuzz_harness)
     add_dependencies(fuzzers fuzz_${name})

@@ -1,5 +1,5 @@
-/* An input is what a peer controls: a u8 count of spans, the spans to cut, where each slab's changes
- * start, and the changes. Whatever is accepted must agree with a byte-by-byte model. */
+/* An input is what a peer controls: a u8 count of spans, the spans to cut, where each slab's
+ * changes start, and the changes. Whatever is accepted must agree with a byte-by-byte model. */
 #include "base/util.h"
 #include "fuzz/harness.h"
 
@@ -86,9 +86,9 @@ static void cut(const struct input *input, const plait_delta *delta, const uint8
     plait_digest digests[SLABS];
     uint32_t counts[SLABS];
     uint32_t *changes = NULL;
-    plait_slabs slabs = PLAIT_INIT(plait_slabs, .spans = input->spans,
-                                   .span_count = input->span_count, .count = SLABS,
-                                   .digests = digests);
+    plait_slabs slabs =
+        PLAIT_INIT(plait_slabs, .spans = input->spans, .span_count = input->span_count,
+                   .count = SLABS, .digests = digests);
     if (plait_snapshot_cut(&slabs, base, SLABS, delta, counts, &changes)) {
         CHECK(is_message(plait_last_error()));
         return;

@@ -63,7 +63,9 @@ def take_message(data):
         return
     chance = random.Random(0)
     own = CARD._replace(id=1, rank=1)
-    overlay = Overlay(own, lambda *sent: messages.encode("", 1, 0, sent[1]), lambda _: State(), chance)
+    overlay = Overlay(
+        own, lambda *sent: messages.encode("", 1, 0, sent[1]), lambda _: State(), chance
+    )
     for each in (GOSSIP[0], GOSSIP[2], GOSSIP[3]):
         overlay.receive(CARD.id, each, 0)
     overlay.receive(envelope.sender, message, 1)
@@ -86,7 +88,9 @@ def take_holdings(data):
     assert sum(overlap.nbytes for _, _, overlap in plan.pieces) == WANTED.parts.nbytes()
     assert plan.slabs < 200
     for section in plan.sections:
-        for _, address, length, stride, count in section.spans.runs(0, 2**62) if section.spans else ():
+        for _, address, length, stride, count in (
+            section.spans.runs(0, 2**62) if section.spans else ()
+        ):
             assert address + (count - 1) * stride + length <= origins[section.origin].nbytes
     tensors = [(at, at + kind.nbytes) for at, kind in zip(*WANTED.parts[1:], strict=True)]
     for memory in Targets(plan, WANTED.parts).memories:

@@ -154,14 +154,18 @@ def test_replicas_follow_fsdp2_ranks_through_real_steps(
     trainers = [start(run_as_torchrun_would, rank, meeting, *trainer) for rank in range(2)]
     replicas = [start(run_example, *command("replica", "whole"))]
     for rank in "01":
-        replicas.append(start(run_example, *command("replica", rank, "--rank", rank, "--ranks", "2")))
+        replicas.append(
+            start(run_example, *command("replica", rank, "--rank", rank, "--ranks", "2"))
+        )
     for output in replicas:
         sizes = re.findall(r"version (?:0, whole|2, as a delta), in ([\d,]+) bytes", output())
         first, last = (int(size.replace(",", "")) for size in sizes)
         assert 0 < last < first / 10
     assert "rank 1 of 2 has the first version" in "".join(output() for output in trainers)
 
-    trained, whole, *halves = (torch.load(tmp_path / file) for file in ("trainer", "whole", "0", "1"))
+    trained, whole, *halves = (
+        torch.load(tmp_path / file) for file in ("trainer", "whole", "0", "1")
+    )
     for name, tensor in trained.items():
         assert torch.equal(whole[name], tensor.bfloat16())
         for rank, half in enumerate(halves):

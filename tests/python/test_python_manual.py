@@ -11,7 +11,7 @@ from manual import PAGES, on_loopback, samples
 
 import plait
 
-MANUAL = PAGES["python.md"]
+MANUAL = PAGES["python.md"] + PAGES["weights.md"]
 SAMPLES = [
     pytest.param(sample, id=str(number), marks=[pytest.mark.gpu] * ("torch.cuda" in sample))
     for number, sample in enumerate(samples("python", "python.md"))
@@ -37,10 +37,26 @@ def test_the_readmes_sample_runs(pair, monkeypatch):
     assert kv_cache == theirs[32768:] + theirs[:32768]
 
 
+def test_the_samples_for_weights_run(pair):
+    whole, sliced = samples("python", "weights.md")
+    address = f"127.0.0.1:{pair.target.port}"
+    given = {"plait": plait, "torch": torch, "agent": pair.agent, "trainer_agent": pair.target}
+    given |= {"model": torch.nn.Linear(4, 4), "served": torch.nn.Linear(4, 4)}
+    exec(on_loopback(whole, address), given)
+    assert torch.equal(given["served"].weight, given["model"].weight)
+    given["subscriber"].close()
+    rows = {"q": 64, "k": 16, "v": 16, "o": 64}
+    model = {f"{name}.weight": torch.randn(count, 64) for name, count in rows.items()}
+    given["publisher"].publish(model)
+    exec(on_loopback(sliced, address), given)
+    assert torch.equal(given["qkv"][32:40], model["k.weight"][8:])
+    assert torch.equal(given["out"], model["o.weight"][:, 32:])
+
+
 def test_no_other_page_has_a_sample_that_is_not_run():
     """test_backends.py runs that of ucx.md, test_packages.py that of nixl.md, and the hosts' own
     tests those of integrations.md."""
-    pages = ("README.md", "integrations.md", "nixl.md", "python.md", "ucx.md")
+    pages = ("README.md", "integrations.md", "nixl.md", "python.md", "ucx.md", "weights.md")
     assert samples("python") == samples("python", *pages)
 
 
@@ -59,13 +75,21 @@ def test_everything_public_is_named_and_has_a_docstring():
 def test_each_call_stands_in_the_manual_with_its_signature():
     calls = {f"plait.{name}": getattr(plait, name) for name in plait.__all__ if name.islower()}
     owners = (plait.Agent, plait.Peer, plait.Region, plait.Pieces, plait.Grant, plait.Transfer)
-    for owner in (*owners, plait.Send, plait.Notification):
+    for owner in (
+        *owners,
+        plait.Send,
+        plait.Notification,
+        plait.Publisher,
+        plait.Subscriber,
+        plait.Update,
+    ):
         for name, it in vars(owner).items():
             if callable(it) and name[0] != "_" and name != "close":
                 calls[f"{owner.__name__.lower()}.{name}"] = it
     assert [name for name, it in calls.items() if not it.__doc__] == []
     assert signature(calls.pop("agent.read")) == signature(plait.Agent.write)
-    written = [f"`{name}{signature(it)}`" for name, it in (calls | {"Agent": plait.Agent}).items()]
+    classes = {name: getattr(plait, name) for name in ("Agent", "Publisher", "Shard", "Subscriber")}
+    written = [f"`{name}{signature(it)}`" for name, it in (calls | classes).items()]
     assert [call for call in written if call not in MANUAL] == []
 
 

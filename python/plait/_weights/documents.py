@@ -36,6 +36,7 @@ class Document:
         if len(data) > MAX_DOCUMENT_BYTES:
             raise LimitError(f"describing the tensors takes more than {MAX_DOCUMENT_BYTES} bytes")
         self.data, self.name = data, hash_of(data)
+        self.served_as: Document | None = None  # an equal one, which this one keeps alive
 
 
 class Form(NamedTuple):

@@ -6,7 +6,7 @@ import asyncio
 import time
 from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -91,6 +91,10 @@ class Download:
             self.step.keep_delta(changes, self._served)
             self._snapshot, self._base_digests = base.snapshot, base.step.manifest.digests
             self._digests = bytearray(self._base_digests)
+        self._blocks_of: dict[int, int] = {}  # by origin
+        for number, block in enumerate(self.blocks):
+            origin = block.section.origin
+            self._blocks_of[origin] = self._blocks_of.get(origin, 0) | 1 << number
         self.total_bytes = sum(block.end - block.start for block in self.blocks)
         export = self._served.export()
         self._offer = Offer(
@@ -122,8 +126,7 @@ class Download:
         if export in self.swarm.refused:
             return
         self.origins[card.id] = card, export
-        blocks = sum(1 << i for i, block in enumerate(self.blocks) if block.section is section)
-        self.schedule.offer(card.id, blocks, is_origin=True)
+        self.schedule.offer_origin(card.id, self._blocks_of.get(section.origin, 0))
         self._read_soon()
 
     def heard(self, member: int | None = None) -> None:
@@ -271,6 +274,8 @@ class Download:
 
     def _watch_reads(self, now: float) -> None:
         for member, remote in self._remotes.items():
+            if not remote.reads:
+                continue
             placed = sum(read.info().placed_bytes for read in remote.reads.values())
             if placed > remote.placed:
                 self.schedule.moved(member, now)
@@ -280,31 +285,34 @@ class Download:
             for read in self._remotes[member].reads.values():
                 read.cancel()
 
-    def _lease(self, key: Key | None) -> None:
+    def _lease(self, members: Iterable[int], key: Key | None) -> None:
         """It also keeps the links open."""
-        for member in self.schedule.sources:
+        for member in members:
             if source := self._source(member):
                 self._member.send(source[0], Want(key))
 
     async def run(self) -> None:
         """If it is cancelled, it can be run again."""
         self._is_running, renewed_at, leased = True, time.monotonic(), set[int]()
+        key = self.step.key if self.copy else None
         try:
             self.heard()
             while not self.schedule.is_complete() and not self._failure:
                 now = time.monotonic()
-                has_new_source = self.copy and self.schedule.sources.keys() - leased
-                if now - renewed_at > LEASE_S / 4 or has_new_source:
-                    self._lease(self.step.key if self.copy else None)
-                    renewed_at, leased = now, set(self.schedule.sources)
+                if now - renewed_at > LEASE_S / 4:
+                    renewed_at = now
+                    self._lease(self.origins.keys() | self.swarm.exports.keys(), key)
+                elif key:  # an origin grants one when it is asked for its cut
+                    self._lease(self.swarm.exports.keys() - leased, key)
+                leased = set(self.swarm.exports)
                 self._watch_reads(now)
                 self._read_soon()
                 self.swarm.announce(now)
                 await self._pause()
         finally:
             await self._stop_reading()
-            if self.copy:
-                self._lease(None)
+            if key:
+                self._lease(self.origins.keys() | self.swarm.exports.keys(), None)
         if not self._failure and self._digests != self._manifest.digests:
             self._failure = WrongDeltaError("a delta leaves out a change")
         if self._failure:

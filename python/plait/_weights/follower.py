@@ -8,7 +8,15 @@ from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from .._errors import Error, InvalidError, LimitError, NoMemoryError, NotFoundError, ProtocolError
+from .._errors import (
+    Error,
+    InvalidError,
+    LimitError,
+    NoMemoryError,
+    NotFoundError,
+    ProtocolError,
+    UnreachableError,
+)
 from .documents import Document, Holdings, Manifest, Origin, read_roster
 from .download import Download, WrongDeltaError
 from .hub import log
@@ -76,6 +84,10 @@ class Follower:
         release, key = self._overlay.release, self._store.key
         return release.key if release and (key is None or release.key > key) else None
 
+    def why_unfit(self) -> Error | None:
+        """Why the newest version cannot be had, if trying again would not help."""
+        return self.misfit[1] if self.misfit and self.misfit[0] == self.newest() else None
+
     def idle_s(self) -> float:
         return time.monotonic() - self.hesitation.since
 
@@ -115,7 +127,7 @@ class Follower:
                 yield Attempt(PUBLISHER, aim)
             if aim in snapshots:
                 yield Attempt(SNAPSHOT, aim)
-        is_orphan = Attempt(PUBLISHER, newest) in self._rests or self.idle_s() > _STALL_S
+        is_orphan = isinstance(self.failure, UnreachableError) or self.idle_s() > _STALL_S
         if has_waited or is_orphan:
             yield from (Attempt(SNAPSHOT, each) for each in sorted(snapshots, reverse=True))
         if is_orphan and not offers and now - self._overlay.pulsed_at > _STALL_S:
@@ -123,7 +135,7 @@ class Follower:
 
     def _choose(self, other_than: Attempt | None = None) -> Attempt | None:
         newest, now = self.newest(), time.monotonic()
-        if not newest or (self.misfit and self.misfit[0] == newest):
+        if not newest or self.why_unfit():
             return None
         for attempt in self._candidates(newest, now):
             if attempt != other_than and self._rests.get(attempt, (now, 0))[0] <= now:
@@ -135,7 +147,7 @@ class Follower:
         while True:
             if attempt := self._choose():
                 await self._supervise(attempt)
-            elif self.newest() and not self.misfit:
+            elif self.newest() and not self.why_unfit():
                 self.hesitation.tick(time.monotonic())
                 await tasks.changed(time.monotonic() + _TICK_S * (1 + min(self.idle_s(), 10)))
             else:
@@ -148,21 +160,23 @@ class Follower:
         if len(self._rests) > _MOST_RESTS:
             del self._rests[next(iter(self._rests))]
 
-    def _is_stalled(self, began: float) -> bool:
+    def _must_give_up(self, attempt: Attempt, began: float) -> bool:
+        """One that gets nowhere gives way to another. In the end it starts afresh in any case."""
         now = time.monotonic()
         idle_s = min(self.idle_s(), now - began)
         is_coming = now - self._overlay.pulsed_at < 1 and idle_s < 5 * self._stall_s
-        return idle_s > self._stall_s and not is_coming
+        if idle_s <= self._stall_s or is_coming:
+            return False
+        return idle_s > _LONGEST_STALL_S or self._choose(other_than=attempt) is not None
 
     async def _supervise(self, attempt: Attempt) -> None:
-        """An attempt that gets nowhere is given up only for another."""
         replica, began = self._replica, time.monotonic()
         self.attempt, task = attempt, replica.tasks.spawn(self._make(attempt))
         while not task.done():
             if self._is_planning:
                 replica.progressed()
             self.hesitation.tick(time.monotonic())
-            if self._is_stalled(began) and self._choose(other_than=attempt):
+            if self._must_give_up(attempt, began):
                 self._stall_s = min(2 * self._stall_s, _LONGEST_STALL_S)
                 task.cancel()
                 await asyncio.wait([task])

@@ -72,6 +72,7 @@ class Hub:
         self.agent = agent
         self._descriptor = _native.queue_duplicate_fd(agent._handle, _QUEUE)
         self.loop = asyncio.new_event_loop()
+        self.loop.set_debug(False)  # it would blame this loop for the program's hold on the GIL
         self.members: dict[int, Recipient] = {}
         self._signs: dict[str, tuple[Region, set[int]]] = {}
         self._links: dict[str, _Link] = {}

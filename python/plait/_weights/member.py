@@ -199,8 +199,10 @@ class Member:
             self.tasks.wake()
 
     def share(self, document: Document) -> str:
-        """It is served for as long as something refers to this very object."""
-        self.documents[document.name] = document
+        """It is served for as long as something refers to it."""
+        served = self.documents.setdefault(document.name, document)
+        if served is not document:
+            document.served_as = served
         return document.name
 
     def send(self, to: Contact | Card, message: Message, body: bytes = b"") -> None:

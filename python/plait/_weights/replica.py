@@ -127,7 +127,7 @@ class Replica(Member):
             holds = self.store.key
             if download and download.schedule.is_complete():
                 holds = download.step.key
-            state = State(holds=holds, failed=self.follower.misfit is not None)
+            state = State(holds=holds, failed=self.follower.why_unfit() is not None)
         if self._group and self.overlay.is_sibling(card):
             fetches = download.step.key if download else None
             state = state._replace(holds=self.store.key, fetches=fetches, ballot=self._group.ballot)
@@ -224,7 +224,7 @@ class Replica(Member):
     def _is_catching_up(self, newest: Key | None) -> bool:
         """Deltas take moments, and spare the caller a commit of a version that is already old."""
         follower, key = self.follower, self.store.key
-        if self._group or not newest or not key or key >= newest or follower.misfit:
+        if self._group or not newest or not key or key >= newest or follower.why_unfit():
             return False
         is_whole = follower.download is not None and follower.download.copy is not None
         return not is_whole and follower.idle_s() < _CATCH_UP_S
@@ -249,10 +249,11 @@ class Replica(Member):
         nbytes, self._wire_bytes = self._wire_bytes, 0
         return Handed(step.key, step.layout, nbytes, bool(self._deltas_to(step)))
 
-    async def wait(self, least: int, deadline: Deadline, turn_end: float) -> Handed | None:
+    async def wait(
+        self, least: int, newest: Key | None, deadline: Deadline, turn_end: float
+    ) -> Handed | None:
         """None at the end of the turn, which lets the caller report progress."""
         self._waiters += 1
-        newest = self.follower.newest()
         self.changed()
         try:
             while not deadline.was_hurried:
@@ -275,10 +276,8 @@ class Replica(Member):
             self.changed()
 
     def _raise_if_hopeless(self) -> None:
-        misfit, failure = self.follower.misfit, None
-        if misfit and misfit[0] == self.follower.newest():
-            failure = misfit[1]
-        elif not self.overlay.neighbours and not self.overlay.release:
+        failure = self.follower.why_unfit()
+        if not self.overlay.neighbours and not self.overlay.release:
             failure = self.seeds.hopeless()
         if failure:
             raise type(failure)(*failure.args)

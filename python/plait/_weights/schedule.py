@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import random
+from collections import OrderedDict
 from collections.abc import Iterator
 
 # Keeps a fast source busy while completions wait for the interpreter.
@@ -16,6 +17,7 @@ _HORIZON_S = 0.02
 _FEWEST_READS, _MOST_READS = 4, 64
 _FIRST_PATIENCE_S = 0.5
 _FIRST_REST_S, _LONGEST_REST_S = 1.0, 16.0
+_ORIGINS_AT_ONCE = 16
 _SLOW = 6  # times the usual
 _SMOOTHING = 0.25
 
@@ -48,7 +50,9 @@ class Schedule:
         self.sources: dict[int, Source] = {}
         self.verified = 0
         self.claimed = 0
+        self.reads_origins = False
         self._unread = self.all
+        self._dormant: OrderedDict[int, int] = OrderedDict()  # origins that wait, and their blocks
         self._chance = chance
         self._read_s = 0.0  # a read's usual duration
         self._gap_s = 0.0  # and the usual time between signs of life from a source
@@ -58,20 +62,39 @@ class Schedule:
     def is_complete(self) -> bool:
         return self.verified == self.all
 
-    def offer(
-        self, member: int, blocks: int, claimed: int | None = None, *, is_origin: bool = False
-    ) -> Source:
-        """What a source has now. One that is heard from need rest no longer."""
-        if member not in self.sources:
-            self.sources[member] = Source(is_origin)
-        source = self.sources[member]
+    def offer(self, member: int, blocks: int, claimed: int | None) -> None:
+        """What a neighbour has now. One that has more than before need rest no longer."""
+        source = self.sources.setdefault(member, Source(is_origin=False))
         if blocks & self.all & ~source.blocks and not source.cancelled:
             source.rests_until = -math.inf
         source.blocks, source.claimed = blocks & self.all, claimed
-        return source
+
+    def offer_origin(self, member: int, blocks: int) -> None:
+        self.reads_origins = True
+        if member in self.sources:
+            self.sources[member].blocks = blocks
+        else:
+            self._dormant[member] = blocks
+            self._dormant.move_to_end(member, last=self._chance.random() < 0.5)
+
+    def _take_turns(self, in_swarm: int, now: float) -> None:
+        """There may be thousands of origins. One gives way once it has nothing rare, or rests."""
+        awake = [(id, source) for id, source in self.sources.items() if source.is_origin]
+        room = _ORIGINS_AT_ONCE - len(awake)
+        for id, source in awake:
+            is_useful = source.blocks & self._unread & ~in_swarm and source.rests_until <= now
+            if room < len(self._dormant) and not source.reads and not is_useful:
+                room += 1
+                if blocks := self.sources.pop(id).blocks & ~self.verified:
+                    self._dormant[id] = blocks
+        for _ in range(min(room, len(self._dormant))):
+            id, blocks = self._dormant.popitem(last=False)
+            self.sources[id] = Source(is_origin=True)
+            self.sources[id].blocks = blocks
 
     def withdraw(self, member: int) -> None:
         """Its reads still end, one way or the other."""
+        self._dormant.pop(member, None)
         if source := self.sources.get(member):
             source.blocks, source.claimed = 0, None
             if not source.reads:
@@ -98,8 +121,9 @@ class Schedule:
         rare = next((wanted & ~common for common in at_least[1:] if wanted & ~common), wanted)
         return self._any_of(rare)
 
-    def _room(self, sources: list[Source], now: float) -> int:
+    def _room(self, now: float) -> int:
         """Reads that are overdue take no room, or a slow source would hold the others up."""
+        sources = [source for source in self.sources.values() if source.rests_until <= now]
         overdue = now - max(3 * self._read_s, _HORIZON_S) if self._read_s else -math.inf
         running = sum(began > overdue for source in sources for began in source.reads.values())
         window = _FEWEST_READS + sum(source.window() - 1 for source in sources)
@@ -107,16 +131,18 @@ class Schedule:
 
     def next_reads(self, now: float) -> Iterator[tuple[int, int]]:
         """Each (source, block) to read now. `ended` must follow for each."""
-        awake = {id: each for id, each in self.sources.items() if each.rests_until <= now}
-        if not self._unread or (room := self._room(list(awake.values()), now)) <= 0:
+        if not self._unread or (room := self._room(now)) <= 0:
             return
         at_least, in_swarm = [0, 0, 0, 0], 0  # the blocks that 1, 2, 3 and 4 neighbours have
-        for source in awake.values():
-            if not source.is_origin:
+        for source in self.sources.values():
+            if not source.is_origin and source.rests_until <= now:
                 in_swarm |= source.blocks | (source.claimed or 0)
                 for level in (3, 2, 1):
                     at_least[level] |= at_least[level - 1] & source.blocks
                 at_least[0] |= source.blocks
+        if self._dormant:
+            self._take_turns(in_swarm, now)
+        awake = {id: each for id, each in self.sources.items() if each.rests_until <= now}
 
         def cost(id: int) -> tuple[bool, float]:
             source = awake[id]

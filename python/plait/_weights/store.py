@@ -104,7 +104,9 @@ class CutSpans(NamedTuple):
 
 
 class Store:
-    def __init__(self, agent: Agent, tasks: Tasks, slabs: Slabs, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, agent: Agent, tasks: Tasks, slabs: Slabs, changed: Callable[[], None]
+    ) -> None:
         self.steps: deque[Step] = deque()
         self.current: Copy | None = None
         self.spare: Copy | None = None

@@ -152,11 +152,12 @@ class Subscriber:
         """
         replica, least = self._replica, 0 if version is None else checked_version(version)
         deadline = Deadline(replica.tasks, _waiting.deadline_after(timeout))
+        newest = release.key if (release := replica.overlay.release) else None
         handed: list[Update] = []
         logged_at = time.monotonic()
 
         async def turn() -> None:
-            if found := await replica.wait(least, deadline, time.monotonic() + _PROGRESS_S):
+            if found := await replica.wait(least, newest, deadline, time.monotonic() + _PROGRESS_S):
                 handed.append(Update(self, found))
 
         while True:

@@ -75,7 +75,7 @@ class Swarm:
     def announce(self, now: float) -> None:
         schedule = self.schedule
         claimed = None
-        if any(source.is_origin for source in schedule.sources.values()):
+        if schedule.reads_origins:
             claimed = blocks_to_hex(schedule.claimed)
         have = Have(self._own.serial, blocks_to_hex(schedule.verified), claimed)
         self._overlay.announce_blocks(have, self._has_news_for, now)

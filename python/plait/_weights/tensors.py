@@ -173,6 +173,7 @@ class Tensors:
 
     def _unwrap(self, given: list[str], dtensor: Any) -> tuple[list[str], list[Any], list[Place]]:
         names, sources, places = [], [], []
+        source: Any
         boxes: dict[int, tuple[Place, Shape] | None] = {}
         for name, value in zip(given, self._sources, strict=True):
             for source in value if isinstance(value, list | tuple) else (value,):

@@ -24,7 +24,10 @@ import plait
 
 SHAPES = {"embed": (2048, 256), "down": (128, 1030), "norm": (98,)}
 TRAINERS = [("trainer", rank) for rank in range(2)]
-SUBSCRIBERS = [*((f"whole {n}", 0) for n in range(3)), *((group, r) for group in "ab" for r in (0, 1))]
+SUBSCRIBERS = [
+    *((f"whole {n}", 0) for n in range(3)),
+    *((group, r) for group in "ab" for r in (0, 1)),
+]
 DENSE_EVERY = 6
 
 
@@ -61,7 +64,9 @@ def serve(agent, seeds, name, rank, directory):
         subscriber = plait.Subscriber(agent, "policy", tensors, seeds)
     else:
         wanted = shards(tensors, -1, rank)
-        subscriber = plait.Subscriber(agent, "policy", wanted, seeds, group=name, rank=rank, ranks=2)
+        subscriber = plait.Subscriber(
+            agent, "policy", wanted, seeds, group=name, rank=rank, ranks=2
+        )
     with (directory / f"{name} {rank}.log").open("a", buffering=1) as log:
         print("started 0", file=log)
         while True:

@@ -81,7 +81,11 @@ def test_shards_of_any_type_and_layout_pass_between_any_devices(members, device,
 def test_the_cast_to_bfloat16_rounds_as_pytorch_does(members, device):
     edges = torch.tensor([0x8000, 0x7FFF, 0x8001, 0], dtype=torch.int32)
     every = (torch.arange(1 << 16, dtype=torch.int32)[:, None] << 16 | edges).view(torch.float32)
-    model = {"w": every.to(device), "odd": every.to(device)[1:, 1:], "bias": torch.randn(5, device=device)}
+    model = {
+        "w": every.to(device),
+        "odd": every.to(device)[1:, 1:],
+        "bias": torch.randn(5, device=device),
+    }
     tensors = {name: torch.zeros_like(t, dtype=torch.bfloat16) for name, t in model.items()}
     tensors["bias"] = torch.zeros(5, device=device)
     publisher = members.publisher(dtype=torch.bfloat16, uncast=["bias"])
@@ -92,7 +96,9 @@ def test_the_cast_to_bfloat16_rounds_as_pytorch_does(members, device):
         for name, tensor in model.items():
             expected = tensor.to(tensors[name].dtype)
             assert torch.equal(tensors[name].isnan(), tensor.isnan())
-            assert torch.equal(bits(tensors[name][~tensor.isnan()]), bits(expected[~tensor.isnan()]))
+            assert torch.equal(
+                bits(tensors[name][~tensor.isnan()]), bits(expected[~tensor.isnan()])
+            )
         step(model["w"])
     assert update.is_delta
     with pytest.raises(plait.InvalidError, match="float16"):
