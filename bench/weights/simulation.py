@@ -18,12 +18,12 @@ from typing import Any
 from plait._weights import messages
 from plait._weights.messages import PUBLISHERS, Bye, Card, Gossip, Have, Key, Offer, Release, State
 from plait._weights.overlay import Overlay
-from plait._weights.swarm import ANNOUNCE_S, Hesitation, Swarm, block_bytes
+from plait._weights.swarm import Hesitation, Swarm, block_bytes
 
 LATENCY_S = 0.0005
 REFUSAL_S = 0.3  # how long the library takes to find that a port is closed
 CANCEL_S = 0.5  # and to give up a READ from a silent peer
-OVERLAY_TICK_S = 0.5
+OVERLAY_TICK_S, FOLLOWER_TICK_S = 0.5, 0.02
 FRAMING_BYTES = 120  # of a notification, with its acknowledgement
 PARTS, PARTS_AT_ONCE = 4, 2
 KEY, NAME, EXPORT = Key(1, 1), "0" * 32, "0" * 300
@@ -120,7 +120,7 @@ class Member:
             self.follow_swarm(self.swarm, may_read)
         links = len(self.overlay.neighbours) + world.ranks * self.reads_origins
         self.most_links = max(self.most_links, links)
-        world.after(ANNOUNCE_S, self, self.follow)
+        world.after(self.swarm.pause_s() if self.swarm else FOLLOWER_TICK_S, self, self.follow)
 
     def follow_swarm(self, swarm: Swarm, may_read_publisher: bool) -> None:
         world = self.world

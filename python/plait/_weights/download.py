@@ -21,7 +21,7 @@ from .plan import Plan, Section
 from .slabs import Snapshot, allocate
 from .spans import CHANGE_BYTES, DIGEST_BYTES, SLAB_BYTES, Range, slabs_in
 from .store import LEASE_S, Copy, Served, Step
-from .swarm import ANNOUNCE_S, Swarm, block_bytes
+from .swarm import Swarm, block_bytes
 
 if TYPE_CHECKING:
     from .member import Member
@@ -320,7 +320,7 @@ class Download:
 
     async def _pause(self) -> None:
         self._wake.clear()
-        timer = self._member.hub.loop.call_later(ANNOUNCE_S, self._wake.set)
+        timer = self._member.hub.loop.call_later(self.swarm.pause_s(), self._wake.set)
         try:
             await self._wake.wait()
         finally:

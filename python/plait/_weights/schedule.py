@@ -54,7 +54,7 @@ class Schedule:
         self._unread = self.all
         self._dormant: OrderedDict[int, int] = OrderedDict()  # origins that wait, and their blocks
         self._chance = chance
-        self._read_s = 0.0  # a read's usual duration
+        self.read_s = 0.0  # a read's usual duration
         self._gap_s = 0.0  # and the usual time between signs of life from a source
         self._patience_s = _FIRST_PATIENCE_S
         self._share = (0, 1, self.all)
@@ -124,7 +124,7 @@ class Schedule:
     def _room(self, now: float) -> int:
         """Reads that are overdue take no room, or a slow source would hold the others up."""
         sources = [source for source in self.sources.values() if source.rests_until <= now]
-        overdue = now - max(3 * self._read_s, _HORIZON_S) if self._read_s else -math.inf
+        overdue = now - max(3 * self.read_s, _HORIZON_S) if self.read_s else -math.inf
         running = sum(began > overdue for source in sources for began in source.reads.values())
         window = _FEWEST_READS + sum(source.window() - 1 for source in sources)
         return min(window, _MOST_READS) - running
@@ -183,7 +183,7 @@ class Schedule:
         if arrived:
             self.moved(member, now)
             if not source.cancelled:
-                self._read_s = _blend(self._read_s, now - began)
+                self.read_s = _blend(self.read_s, now - began)
                 self._patience_s = _FIRST_PATIENCE_S
                 source.rest_s = _FIRST_REST_S
             source.block_s = _blend(source.block_s, max(now - source.served_at, 1e-6))
@@ -217,7 +217,7 @@ class Schedule:
                 continue
             is_silent = now - source.moved_at > patience_s
             age_s = now - min(source.reads.values())
-            is_last = not self._unread and age_s > max(2 * patience_s, _SLOW * self._read_s)
+            is_last = not self._unread and age_s > max(2 * patience_s, _SLOW * self.read_s)
             if (is_silent or is_last) and self._is_replaceable(source, now):
                 source.cancelled = True
                 self._rest(source, now)

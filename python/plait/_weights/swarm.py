@@ -12,7 +12,7 @@ from .messages import Have, Offer, blocks_from_hex, blocks_to_hex
 from .overlay import Neighbour, Overlay
 from .schedule import Schedule
 
-ANNOUNCE_S = 0.02
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.01, 0.1
 
 # A block must reach everyone by several hops, so it is a small part of the whole. Each costs the
 # interpreter about 0.2 ms.
@@ -71,6 +71,10 @@ class Swarm:
     def update_all(self) -> None:
         for member in self.exports.keys() | self._overlay.neighbours.keys():
             self.update(member)
+
+    def pause_s(self) -> float:
+        """Between announcements. News that waits for half a read costs little."""
+        return max(_SHORTEST_PAUSE_S, min(self.schedule.read_s / 2, _LONGEST_PAUSE_S))
 
     def announce(self, now: float) -> None:
         schedule = self.schedule
