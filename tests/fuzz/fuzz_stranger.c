@@ -342,6 +342,7 @@ void fuzz_make_seeds(void)
     seed_visits(LISTENER_OFF, FOR_LINK, KEY_TOKEN);
     seed_visits(LISTENER_OFF, 0, KEY_TOKEN);
     seed_visits(LISTENER_OFF, FOR_LINK, KEY_REPLY);
+    seed_visits(LISTENER_WITHOUT_SECRET, 0, KEY_REPLY);
     seed_visits(LISTENER_WITHOUT_SECRET, 0, KEY_NONE);
     seed_visits(LISTENER_WITH_SECRET, 0, KEY_SECRET);
     seed_reply(false);

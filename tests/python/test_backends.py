@@ -95,3 +95,17 @@ def drop_a_region_that_is_open_to_ucx_and_exit_amid_transfers():
 
 def test_memory_open_to_ucx_is_never_let_go_by_accident(with_ucx):
     run_alone(drop_a_region_that_is_open_to_ucx_and_exit_amid_transfers, with_ucx)
+
+
+def reply_and_send_through_ucx_alone():
+    with Pair(backends=["ucx"]) as pair:
+        pair.peer.notify("hello").wait(PATIENCE_S)
+        with pytest.raises(plait.InvalidError, match="no return address"):
+            next(pair.target.notifications(PATIENCE_S)).reply("hi")
+        with pytest.raises(plait.InvalidError, match="ucx cannot carry"):
+            pair.peer.send(b"abc").wait(PATIENCE_S)
+        assert list(pair.target.notifications(0)) == []
+
+
+def test_ucx_says_that_it_carries_no_replies_and_no_offers(with_ucx):
+    run_alone(reply_and_send_through_ucx_alone, with_ucx)

@@ -1,5 +1,6 @@
 """Sending a tensor to a peer that prepared nothing."""
 
+import os
 import random
 import select
 import struct
@@ -144,6 +145,22 @@ def test_a_stalled_sender_delays_no_other_and_a_timeout_loses_nothing(pair, rela
         assert carry(pair, b"other").array == b"other"
         relay.release()
         assert [pair.target.receive(PATIENCE_S).array for _ in range(2)] == [b"1", b"2"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_neither_waits_for_nor_ends_its_parents_send(pair):
+    send = pair.peer.send(b"abc")
+    if not (child := os.fork()):
+        try:
+            pair.agent.close()
+            send.wait()
+        except plait.ForkedError:
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert pair.target.receive(PATIENCE_S).array == b"abc"
+    send.wait(PATIENCE_S)
 
 
 def receive_offer(pair, message):
