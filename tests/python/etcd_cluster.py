@@ -40,9 +40,12 @@ class Identity:
     @classmethod
     def make(cls, stem, subject, *flags):
         made = cls(stem.with_suffix(".crt"), stem.with_suffix(".key"))
+        # The system's configuration adds extensions, which differ between releases.
+        config = stem.with_name("empty.cnf")
+        config.touch()
         openssl(
             *("req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"),
-            *("-subj", subject, "-out", made.cert, "-keyout", made.key, *flags),
+            *("-config", config, "-subj", subject, "-out", made.cert, "-keyout", made.key, *flags),
         )
         return made
 
@@ -50,15 +53,16 @@ class Identity:
         return Identity.make(
             self.cert.with_name(name),
             subject,
-            *("-CA", self.cert, "-CAkey", self.key, "-addext", "basicConstraints=CA:FALSE"),
+            *("-CA", self.cert, "-CAkey", self.key),
             *("-addext", f"subjectAltName=IP:{address}"),
         )
 
 
 class Certificates:
     def __init__(self, folder):
-        self.ca = Identity.make(folder / "ca", "/CN=ours")
-        self.other_ca = Identity.make(folder / "other_ca", "/CN=theirs")
+        authority = "-addext", "basicConstraints=critical,CA:TRUE"
+        self.ca = Identity.make(folder / "ca", "/CN=ours", *authority)
+        self.other_ca = Identity.make(folder / "other_ca", "/CN=theirs", *authority)
         self.server = self.ca.sign("server")
         self.client = self.ca.sign("client")
         self.named_client = self.ca.sign("named", subject=f"/CN={USER}")
