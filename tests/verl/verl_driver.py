@@ -81,6 +81,9 @@ class Worker:
 
         return asyncio.run(take_all())
 
+    def be_patient(self):
+        self.engine._timeout = PATIENCE_S
+
     def counted(self, field):
         return sum(getattr(row, field) for row in self.engine.agent.counters())
 
@@ -203,7 +206,8 @@ def an_update_that_a_rank_missed_times_out_and_the_next_is_right(job):
     trainers[0].call("send", Weights(1))
     with pytest.raises(plait.PendingError):
         rollout.call("receive")
-    update(trainers, [job.remote()], Weights(2))
+    rollout.call("be_patient")
+    update(trainers, [rollout], Weights(2))
 
 
 def ranks_that_were_given_different_tensors_are_an_error(job):
