@@ -342,7 +342,6 @@ void fuzz_make_seeds(void)
     seed_visits(LISTENER_OFF, FOR_LINK, KEY_TOKEN);
     seed_visits(LISTENER_OFF, 0, KEY_TOKEN);
     seed_visits(LISTENER_OFF, FOR_LINK, KEY_REPLY);
-    seed_visits(LISTENER_WITHOUT_SECRET, 0, KEY_REPLY);
     seed_visits(LISTENER_WITHOUT_SECRET, 0, KEY_NONE);
     seed_visits(LISTENER_WITH_SECRET, 0, KEY_SECRET);
     seed_reply(false);
@@ -351,6 +350,8 @@ void fuzz_make_seeds(void)
     welcome_write(&out, &(struct welcome){.record_id = 1});
     finish_seed(&out, true);
     for (enum victim victim = 0; victim < FETCHER; victim++) {
+        out = begin_seed(victim, HAS_KEY, KEY_REPLY);
+        finish_seed(&out, false);
         out = begin_seed(victim, 0, KEY_NONE);
         write_u64(&out, 13);
         write_bytes(&out, "NIXLCOMM:SEND", 13);
