@@ -14,9 +14,9 @@ from bench.nixl.cases import BEST_ON_RAILS, PLAIT, RAILS, Contender
 from bench.vllm.server import INSTALLED, PYTHON, Server, tokens
 
 MODEL = INSTALLED / "model"
-PROMPT_TOKENS = 2048
+PROMPT_TOKENS = 1024
 ROUNDS = 7
-FLAGS = ["--dtype=bfloat16", "--max-model-len=2304", "--kv-cache-memory-bytes=200000000"]
+FLAGS = ["--dtype=bfloat16", "--max-model-len=2048", "--kv-cache-memory-bytes=200000000"]
 TOKENIZE = """import sys, tokenizers
 print(*tokenizers.Tokenizer.from_file(sys.argv[1]).encode(open(sys.argv[2]).read()).ids)"""
 # The two hosts have one kernel, so UCX would otherwise share memory between them.

@@ -14,10 +14,18 @@ sys.path.append(str(Path(__file__).resolve().parents[2]))
 from bench.vllm.server import Server
 
 RATE = "200mbit"
-FLAGS = ["--dtype=float32", "--block-size=128", "--kv-cache-memory-bytes=100000000"]
+FLAGS = [
+    "--dtype=float32",
+    "--block-size=128",
+    "--kv-cache-memory-bytes=100000000",
+    '--weight-transfer-config={"backend": "plait"}',
+]
 CONNECTORS = {"pull": "NixlConnector", "push": "NixlPushConnector"}
-# The other servers fork their processes, which is quicker.
-START_METHOD = {"pull": "spawn", "push": "fork"}
+# The others fork their processes, which is quicker, and reload their weights in place.
+NEIGHBOUR_ENV = {
+    "pull": {"VLLM_WORKER_MULTIPROC_METHOD": "spawn"},
+    "push": {"VLLM_RELOAD_MODE": "layerwise"},
+}
 PREFILL_RANKS = {"pull": 2, "push": 1}
 
 
@@ -44,6 +52,7 @@ def site(request, build_dir, tmp_path_factory):
                 "kv_role": role,
                 "kv_connector_extra_config": {"backends": ["PLAIT"]},
             }
+            env["VLLM_SERVER_DEV_MODE"] = "1"
             place = (f"{rails.name}-{host}", rails.address(host))
             server = Server(build_dir, *place, model, transfer, FLAGS, env, ranks)
             running.callback(server.kill)
@@ -52,6 +61,6 @@ def site(request, build_dir, tmp_path_factory):
         servers = [
             serve("a", "kv_producer", PREFILL_RANKS[request.param]),
             serve("b", "kv_consumer", 2),
-            serve("a", "kv_consumer", 1, VLLM_WORKER_MULTIPROC_METHOD=START_METHOD[request.param]),
+            serve("a", "kv_consumer", 1, **NEIGHBOUR_ENV[request.param]),
         ]
         yield Site(request.param == "pull", rails, *(server.ready() for server in servers))

@@ -2,6 +2,8 @@
 
 import os
 import re
+from contextlib import suppress
+from functools import cache
 
 from .. import nixl
 
@@ -12,6 +14,23 @@ _LAST_PORT = 65535
 def register() -> None:
     nixl.add_backend()
     _give_each_worker_a_metrics_port()
+    # An older vLLM has no such engines, and must start all the same.
+    with suppress(ImportError):
+        register_engines()
+
+
+@cache
+def register_engines() -> None:
+    """By name, so that only a process that uses one imports it."""
+    from vllm.distributed.weight_transfer.factory import (
+        WeightTransferEngineFactory,
+        WeightTransferTrainerFactory,
+    )
+
+    WeightTransferEngineFactory.register_engine("plait", f"{__name__}.worker", "PlaitWorkerEngine")
+    WeightTransferTrainerFactory.register_engine(
+        "plait", f"{__name__}.trainer", "PlaitTrainerEngine"
+    )
 
 
 def _give_each_worker_a_metrics_port() -> None:

@@ -1,0 +1,114 @@
+"""The workers' end of the weight-transfer engine `plait`."""
+
+import base64
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from vllm.distributed import get_pp_group, get_tp_group
+from vllm.distributed.weight_transfer.base import (
+    ParamMeta,
+    WeightTransferEngine,
+    WeightTransferInitInfo,
+    WeightTransferUpdateInfo,
+)
+from vllm.logger import init_logger
+from vllm.model_executor.model_loader import reload
+
+import plait
+
+from .destinations import Destinations
+
+# vLLM shows only what is logged under its own name.
+logger = init_logger("vllm.plait")
+
+
+@dataclass
+class PlaitInitInfo(WeightTransferInitInfo):  # type: ignore[misc]
+    name: str  # the publisher's
+    tensors: list[tuple[str, str, list[int]]]  # each one's name, dtype and whole shape
+    seeds: list[str] = field(default_factory=list)  # addresses, or "etcd"
+    metadata: str = ""  # or else a member's agent.metadata(), in base64
+    timeout: float = 300
+
+
+@dataclass
+class PlaitUpdateInfo(WeightTransferUpdateInfo):  # type: ignore[misc]
+    version: int | None = None  # by default the newest, which must be new
+
+
+def _parameter(name: str, dtype_name: str, shape: list[int]) -> ParamMeta:
+    dtype = getattr(torch, dtype_name.removeprefix("torch."), None)
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f"tensor {name!r} has the dtype {dtype_name!r}, which PyTorch does not")
+    return ParamMeta(name, dtype, tuple(shape))
+
+
+class PlaitWorkerEngine(WeightTransferEngine):  # type: ignore[misc]
+    init_info_cls = PlaitInitInfo
+    update_info_cls = PlaitUpdateInfo
+    # A subscription is to one model's tensors.
+    supports_draft_weight_update = False
+
+    _agent: plait.Agent | None = None
+    _subscriber: plait.Subscriber | None = None
+    _destinations: Destinations | None = None
+
+    def init_transfer_engine(self, info: PlaitInitInfo) -> None:
+        parameters = [_parameter(*tensor) for tensor in info.tensors]
+        seeds: list[str | bytes] = [info.seeds] if isinstance(info.seeds, str) else [*info.seeds]
+        if info.metadata:
+            seeds.append(base64.b64decode(info.metadata, validate=True))
+        if not seeds or not parameters:
+            raise ValueError("init_info needs the trainer's tensors, and its seeds or metadata")
+        self.shutdown()
+        self._info, self._parameters, self._seeds = info, parameters, seeds
+        # Workers on other hosts build their own configuration, so nothing in that names the server.
+        tensor, pipeline = get_tp_group(), get_pp_group()
+        self._group = {
+            "group": pipeline.broadcast_object(tensor.broadcast_object(uuid.uuid4().hex)),
+            "rank": pipeline.rank_in_group * tensor.world_size + tensor.rank_in_group,
+            "ranks": pipeline.world_size * tensor.world_size,
+        }
+        self._agent = plait.Agent(f"vllm-{self._group['group'][:8]}-rank{self._group['rank']}")
+
+    def start_weight_update(self) -> None:
+        if not self._agent:
+            raise RuntimeError("call init_weight_transfer_engine first")
+        reload.start_reload(self.model)
+        if self._subscriber:
+            return
+        # vLLM can tell where a checkpoint's values go only during a reload.
+        self._destinations = Destinations(self.model, self._parameters)
+        self._subscriber = plait.Subscriber(
+            self._agent, self._info.name, self._destinations.shards, self._seeds, **self._group
+        )
+
+    def update_weights(self, update_info: dict[str, Any]) -> None:
+        self.receive_weights(self.parse_update_info(update_info))
+        # The base class waits for an accelerator even where there is none.
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize()
+
+    def receive_weights(self, info: PlaitUpdateInfo) -> None:
+        if not (self._subscriber and self._destinations):
+            raise RuntimeError("call start_weight_update first")
+        update = self._subscriber.wait(timeout=self._info.timeout, version=info.version)
+        if info.version is not None and update.version != info.version:
+            update.discard()
+            raise RuntimeError(f"version {info.version} has been replaced by {update.version}")
+        update.commit(timeout=self._info.timeout)
+        self._destinations.load()
+        how = "as a delta" if update.is_delta else "whole"
+        logger.info("Loaded version %d, %s in %d bytes", update.version, how, update.nbytes)
+
+    def finish_weight_update(self) -> None:
+        reload.finish_reload(self.model, self.model_config, self.device)
+
+    def shutdown(self) -> None:
+        if self._subscriber:
+            self._subscriber.close()
+        if self._agent:
+            self._agent.close()
+        self._agent = self._subscriber = self._destinations = None
