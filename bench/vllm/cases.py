@@ -15,7 +15,7 @@ from bench.vllm.server import INSTALLED, PYTHON, Server, tokens
 
 MODEL = INSTALLED / "model"
 PROMPT_TOKENS = 1024
-ROUNDS = 7
+ROUNDS = 21
 FLAGS = ["--dtype=bfloat16", "--max-model-len=2048", "--kv-cache-memory-bytes=200000000"]
 TOKENIZE = """import sys, tokenizers
 print(*tokenizers.Tokenizer.from_file(sys.argv[1]).encode(open(sys.argv[2]).read()).ids)"""
@@ -64,8 +64,8 @@ def measure(network: Network, contender: Contender, pulls: bool, prompt: list[in
         prefill.ready()
         decode.ready()
         initiator = decode if pulls else prefill
-        request(prefill, decode, initiator, prompt)
-        return [request(prefill, decode, initiator, prompt) for _ in range(ROUNDS)]
+        # The first makes the handshake, and is not timed.
+        return [request(prefill, decode, initiator, prompt) for _ in range(1 + ROUNDS)]
 
 
 def compare(options: Namespace, pulls: bool) -> None:
@@ -73,9 +73,12 @@ def compare(options: Namespace, pulls: bool) -> None:
     prompt = real_prompt()
     contenders = [PLAIT, Contender("vLLM's defaults"), BEST_ON_RAILS]
     with two_hosts(options.build, *RAILS) as network:
-        ours, *theirs = runs = [measure(network, each, pulls, prompt) for each in contenders]
-    if len({(*result["tokens"], result["mb"]) for run in runs for result in run}) != 1:
-        raise RuntimeError("the requests differ in their tokens or their bytes")
+        runs = [measure(network, each, pulls, prompt) for each in contenders]
+    # Round by round, since bfloat16 rounds otherwise once prefill has the prompt in its cache.
+    outcomes = [[(result["tokens"], result["mb"]) for result in run] for run in runs]
+    if any(outcome != outcomes[0] for outcome in outcomes):
+        raise RuntimeError("the backends differ in their tokens or their bytes")
+    ours, *theirs = (run[1:] for run in runs)
     case = f"{'Pull' if pulls else 'Push'} of {ours[0]['mb']:.0f} MB, four 1gbit rails"
     report(f"{case}: PLAIT", spread(ours, "ms", "ms"))
     for contender, run in zip(contenders[1:], theirs, strict=True):

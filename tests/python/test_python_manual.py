@@ -55,8 +55,16 @@ def test_the_samples_for_weights_run(pair):
 
 def test_no_other_page_has_a_sample_that_is_not_run():
     """test_backends.py runs that of ucx.md, test_packages.py that of nixl.md, and the hosts' own
-    tests those of integrations.md."""
-    pages = ("README.md", "integrations.md", "nixl.md", "python.md", "ucx.md", "weights.md")
+    tests those of integrations.md and vllm.md."""
+    pages = (
+        "README.md",
+        "integrations.md",
+        "nixl.md",
+        "python.md",
+        "ucx.md",
+        "vllm.md",
+        "weights.md",
+    )
     assert samples("python") == samples("python", *pages)
 
 
