@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from collections import deque
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
@@ -30,6 +31,7 @@ _SWEEP_S = 0.1
 _IDLE_LINK_S = 5.0
 _MOST_UNSENT = 1024
 _COMPLAINT_S = 10.0
+_DRAIN_S = 0.5
 
 
 class Recipient(Protocol):
@@ -204,11 +206,11 @@ class Hub:
                 _SWEEP_S if is_busy else 5 * _SWEEP_S, self._sweep_links
             )
 
-    async def drain(self, timeout_s: float) -> None:
-        """Gives the last messages a moment to leave."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout_s):
-                while any(
-                    link.unsent and not link.unsent[-1].done() for link in self._links.values()
-                ):
-                    await asyncio.sleep(0.002)
+    async def drain(self, addresses: Iterable[str]) -> None:
+        """Gives the messages that were sent there a moment to arrive."""
+        links = filter(None, map(self._links.get, addresses))
+        last = [link.unsent[-1] for link in links if link.unsent]
+        with suppress(TimeoutError, StaleError):
+            async with asyncio.timeout(_DRAIN_S):
+                while not all(transfer.done() for transfer in last):
+                    await asyncio.sleep(0.001)

@@ -65,7 +65,6 @@ _PAGE_BYTES = 960 << 10
 _TICK_S = 0.5
 _FIRST_PAGE_S = 1.0
 _MOST_CUTS_AT_ONCE = 4096
-_FAREWELL_S = 0.5
 
 _Reply = TypeVar("_Reply", Page, Cut, Holds)
 
@@ -169,10 +168,11 @@ class Member:
             await self.tasks.finish()
             self._react_now()
             self.hub.members.pop(self.card.id, None)
+            addresses = [each.card.address for each in self.overlay.neighbours.values()]
             self.overlay.leave()
             self.release_memory()
             self.slabs.close()
-            await self.hub.drain(_FAREWELL_S)
+            await self.hub.drain(addresses)
         finally:
             self.hub.leave(self.channel, self.card.id)
             self._closed.set()
@@ -198,6 +198,12 @@ class Member:
             self.overlay.announce(time.monotonic())
             self.tasks.wake()
 
+    async def tell_siblings(self) -> None:
+        """Before a call of rank 0's returns, since its process may then end without closing."""
+        if self.card.rank == 0:
+            self._react_now()
+            await self.hub.drain(each.card.address for each in self.overlay.siblings().values())
+
     def share(self, document: Document) -> str:
         """It is served for as long as something refers to it."""
         served = self.documents.setdefault(document.name, document)
@@ -213,6 +219,16 @@ class Member:
         self.overlay.lose_address(address, time.monotonic())
         self._fail_calls(lambda to: to.address == address, str(cause))
         self.changed()
+
+    def raise_if_shut_out(self) -> None:
+        """If waiting for the others would be in vain."""
+        overlay, card = self.overlay, self.card
+        if overlay.is_displaced:
+            whose = "the publisher" if card.layout == PUBLISHERS else repr(card.group)
+            raise InvalidError(f"one that started later is also rank {card.rank} of {whose}")
+        has_met = overlay.neighbours or (overlay.release and overlay.release.leader != card)
+        if not has_met and (failure := self.seeds.hopeless()):
+            raise type(failure)(*failure.args)
 
     def _fail_calls(self, is_lost: Callable[[Contact | Card], bool], cause: str) -> None:
         for to, answer in self._calls.values():
@@ -247,6 +263,8 @@ class Member:
         elif isinstance(message, Have):
             self.heard(sender.id)
         elif not isinstance(message, Heartbeat):
+            if isinstance(message, State) and self.overlay.is_own_rank_0(sender.id):
+                self.react()  # now, since its farewell may be next
             self.changed()
 
     def _serve(self, asker: Contact, request: Request) -> None:

@@ -67,6 +67,7 @@ class Overlay:
         self._greeted: dict[int, tuple[Card, float]] = {}
         self._pauses: dict[int, tuple[float, float]] = {}  # until when, and how long the next is
         self._ranks: dict[int, Card] = {}  # the latest sibling known for each rank
+        self.is_displaced = False  # its siblings have another of its rank
         self._lost_layouts: set[str] = set()
         self._ticked_at = math.inf
         self.pulsed_at = self._pulse_told_at = -math.inf
@@ -97,6 +98,9 @@ class Overlay:
         known = ((rank, self.neighbours.get(card.id)) for rank, card in self._ranks.items())
         return {rank: neighbour for rank, neighbour in known if neighbour}
 
+    def is_own_rank_0(self, member: int) -> bool:
+        return 0 in self._ranks and self._ranks[0].id == member
+
     def is_feeder(self) -> bool:
         return self.release is not None and self.release.leader.id in self.neighbours
 
@@ -120,16 +124,32 @@ class Overlay:
         self._send(card, self.hello(urgent))
         return True
 
-    def learn(self, card: Card) -> None:
+    def _is_successor(self, card: Card) -> bool:
+        known = self._ranks.get(card.rank)
+        return known is None or (known.id != card.id and known.born_ns <= card.born_ns)
+
+    def _is_vacant(self, rank: int) -> bool:
+        return rank not in self._ranks or self._ranks[rank].id not in self.neighbours
+
+    def learn(self, card: Card, now: float) -> None:
+        """From hearsay. It may be dead, so it displaces a neighbour only once it answers."""
         if card.id == self.card.id:
             return
         self.directory.add(card)
-        if self.is_sibling(card):
-            known = self._ranks.get(card.rank)
-            if known is None or (known.id != card.id and known.born_ns <= card.born_ns):
+        if self.is_sibling(card) and self._is_successor(card):
+            if self._is_vacant(card.rank):
                 self._ranks[card.rank] = card
-                if known:
-                    self.drop(known.id)
+            self.greet(card, now)
+
+    def _meet(self, card: Card) -> None:
+        """Of two that are alive, a rank is the later one's."""
+        if card.id == self.card.id:
+            return
+        self.directory.add(card)
+        if self.is_sibling(card) and (self._is_successor(card) or self._is_vacant(card.rank)):
+            if known := self._ranks.get(card.rank):
+                self.drop(known.id)
+            self._ranks[card.rank] = card
 
     def learn_release(self, release: Release | None) -> None:
         if release and (self.release is None or release.key > self.release.key):
@@ -186,7 +206,7 @@ class Overlay:
     def _answer(self, hello: Hello, now: float) -> None:
         card = hello.card
         known = self.directory.introduce(card, _INTRODUCED)
-        self.learn(card)
+        self._meet(card)
         accepted = self._make_room(card, hello.urgent)
         alike = tuple(each.card for each in self._alike(card.layout) if each.card.id != card.id)
         meet: tuple[Card, ...] = ()
@@ -201,14 +221,16 @@ class Overlay:
     def _welcomed(self, welcome: Welcome, now: float) -> None:
         card = welcome.card
         self._greeted.pop(card.id, None)
-        for each in (card, *welcome.known):
-            self.learn(each)
+        self._meet(card)
         if not welcome.accepted:
+            self.is_displaced |= self.is_sibling(card)
             self._pause(card.id, now)
         elif len(self.neighbours) >= MAX_NEIGHBOURS:
             self._send(card, Bye(False))
         else:
             self._add(card, now)
+        for each in welcome.known:
+            self.learn(each, now)
         for each in welcome.meet[:MOST_FEEDERS]:
             self.greet(each, now, urgent=True)
 
@@ -217,6 +239,7 @@ class Overlay:
         self._greeted.pop(card.id, None)
         self._pauses.pop(card.id, None)
         self._lost_layouts.discard(card.layout)
+        self.is_displaced &= not self.is_sibling(card)
         neighbour = self.neighbours.setdefault(card.id, Neighbour(card, now))
         neighbour.heard_at, neighbour.told, neighbour.told_have = now, None, None
         self._tell(neighbour, now)
@@ -239,6 +262,7 @@ class Overlay:
             if for_good and not self.is_kin(card) and not self._alike(card.layout):
                 self._lost_layouts.add(card.layout)
         if card and for_good:
+            self.is_displaced &= not self.is_sibling(card)
             self.directory.remove(card)
         self.seek(now)
 

@@ -69,8 +69,7 @@ class Replica(Member):
         if self.card.ranks > 1:
             self._group = Agreement(self.card.id, self.card.rank, self.card.ranks, self.chance)
         self._handed: Key | None = None  # not to be handed over again
-        self._holders = 0  # updates for the store's version that may yet be committed
-        self._waiters = 0
+        self._held: Handed | None = None  # no newer version takes its place
         self._is_committing = False
         self._patchable: tuple[Key, Plan] | None = None  # what the tensors should now hold
         self._wire_bytes = 0
@@ -178,7 +177,7 @@ class Replica(Member):
 
     def _may_switch(self) -> bool:
         self._agree()
-        if self._is_committing or (self._holders and not self._waiters):
+        if self._is_committing or self._held:
             return False
         return not self._group or self._group.may_switch
 
@@ -192,7 +191,6 @@ class Replica(Member):
             self.store.settle_soon()
         if download.on_block:
             self._patchable, self.in_place = (download.step.key, download.plan), None
-        self._holders = 0
         self._wire_bytes += download.wire_bytes
         self.changed()
 
@@ -244,42 +242,35 @@ class Replica(Member):
     def _hand_over(self) -> Handed:
         step = self.store.steps[-1]
         assert isinstance(step.layout, Plan)
-        self._handed, self._holders = step.key, self._holders + 1
+        self._handed = step.key
         self._ask(None)
         nbytes, self._wire_bytes = self._wire_bytes, 0
-        return Handed(step.key, step.layout, nbytes, bool(self._deltas_to(step)))
+        self._held = Handed(step.key, step.layout, nbytes, bool(self._deltas_to(step)))
+        return self._held
 
     async def wait(
         self, least: int, newest: Key | None, deadline: Deadline, turn_end: float
     ) -> Handed | None:
         """None at the end of the turn, which lets the caller report progress."""
-        self._waiters += 1
+        self._held = None
         self.changed()
-        try:
-            while not deadline.was_hurried:
-                self.tasks.check()
-                self._pass(least)
-                self._ask(least)
-                if self._is_new(least) and (
-                    deadline.has_passed() or not self._is_catching_up(newest)
-                ):
-                    return self._hand_over()
-                self._raise_if_hopeless()
-                if deadline.has_passed():
-                    raise PendingError(f"no new version of {self.channel!r} yet: {self._explain()}")
-                if time.monotonic() >= turn_end:
-                    break
-                await self.tasks.changed(min(deadline.at, turn_end, time.monotonic() + _CATCH_UP_S))
-            return None
-        finally:
-            self._waiters -= 1
-            self.changed()
+        while not deadline.was_hurried:
+            self.tasks.check()
+            self._pass(least)
+            self._ask(least)
+            if self._is_new(least) and (deadline.has_passed() or not self._is_catching_up(newest)):
+                return self._hand_over()
+            self._raise_if_hopeless()
+            if deadline.has_passed():
+                raise PendingError(f"no new version of {self.channel!r} yet: {self._explain()}")
+            if time.monotonic() >= turn_end:
+                break
+            await self.tasks.changed(min(deadline.at, turn_end, time.monotonic() + _CATCH_UP_S))
+        return None
 
     def _raise_if_hopeless(self) -> None:
-        failure = self.follower.why_unfit()
-        if not self.overlay.neighbours and not self.overlay.release:
-            failure = self.seeds.hopeless()
-        if failure:
+        self.raise_if_shut_out()
+        if failure := self.follower.why_unfit():
             raise type(failure)(*failure.args)
 
     def _absent_ranks(self) -> str:
@@ -309,11 +300,11 @@ class Replica(Member):
             return f"the latest is {overlay.release.key.number}"
         return "none has been published"
 
-    def let_go(self, key: Key, *, for_good: bool) -> None:
+    def let_go(self, handed: Handed, *, for_good: bool) -> None:
         """An update will not be committed."""
-        if key == self.store.key and self._holders:
-            self._holders -= 1
-        if for_good and key == self._handed:
+        if handed is self._held:
+            self._held = None
+        if for_good and handed.key == self._handed:
             self._pass(0)
         self.changed()
 
@@ -347,7 +338,7 @@ class Replica(Member):
             if self._group:
                 await self._vote(self._group, key, deadline)
             await self._write(targets, step)
-            self.committed, self._holders = key, 0
+            self.committed, self._held = key, None
         except BaseException:
             self.take_back(key)
             raise
@@ -357,6 +348,8 @@ class Replica(Member):
                 self._group.set(committed=self.committed, asks=None)
                 self._group.finish()
             self.changed()
+        if self._group:
+            await self.tell_siblings()
 
     async def _snapshot(self) -> Snapshot:
         await self.store.settle()
@@ -400,7 +393,9 @@ class Replica(Member):
                 if give_up < math.inf:
                     raise DeadlineError(f"no rank has committed {name}: not all called commit()")
                 raise CancelledError(f"no rank has committed {name}: one gave up, or is gone")
-            if give_up == math.inf and (deadline.has_passed() or self.tasks.stopped):
+            leader = self.overlay.siblings().get(0)
+            is_orphan = leader is not None and leader.card.id != round.members[0]
+            if give_up == math.inf and (deadline.has_passed() or self.tasks.stopped or is_orphan):
                 give_up = time.monotonic() + _DECISION_GRACE_S
                 group.withdraw()
             elif time.monotonic() >= give_up:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from .._errors import AuthError, Error, InvalidError, LimitError, NotFoundError
 from . import messages
 from .documents import hash_of
-from .hub import sign_of
+from .hub import log, sign_of
 
 if TYPE_CHECKING:
     from .member import Member
@@ -41,6 +41,10 @@ def read_seeds(seeds: Seed | Iterable[Seed]) -> list[Seed]:
     return list(dict.fromkeys(found))
 
 
+def _is_hopeless(failure: Error | None) -> bool:
+    return isinstance(failure, AuthError | InvalidError)
+
+
 class Seeds:
     def __init__(self, member: Member, seeds: list[Seed]) -> None:
         self.seeds = seeds
@@ -54,7 +58,7 @@ class Seeds:
     def hopeless(self) -> Error | None:
         """The first seed's failure, if all have one that waiting will not mend."""
         failures = [self._failures.get(seed) for seed in self.seeds]
-        if failures and all(isinstance(each, AuthError | InvalidError) for each in failures):
+        if failures and all(map(_is_hopeless, failures)):
             return failures[0]
         return None
 
@@ -71,7 +75,10 @@ class Seeds:
                 self._failures.pop(seed, None)
             except Error as failure:
                 name = repr(seed) if isinstance(seed, str) else "with metadata"
+                is_news = not _is_hopeless(self._failures.get(seed))
                 self._failures[seed] = type(failure)(f"the seed {name}: {failure}")
+                if is_news and _is_hopeless(failure):  # a publisher may never wait, and so be told
+                    log.warning("weights %r: %s", member.channel, self._failures[seed])
                 member.tasks.wake()
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)

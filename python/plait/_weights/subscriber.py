@@ -53,7 +53,7 @@ class Update:
         self.version, self.nbytes, self.is_delta = handed.key.number, handed.nbytes, handed.is_delta
         self._subscriber, self._handed = subscriber, handed
         replica = subscriber._replica
-        let_go = partial(replica.let_go, handed.key, for_good=False)
+        let_go = partial(replica.let_go, handed, for_good=False)
         self._dropped = weakref.finalize(self, replica.tasks.soon, let_go)
 
     def commit(self, timeout: float | None = 30) -> None:
@@ -70,7 +70,7 @@ class Update:
         """Passes over this version, for the whole group."""
         if self._dropped.detach():
             replica = self._subscriber._replica
-            replica.tasks.soon(partial(replica.let_go, self._handed.key, for_good=True))
+            replica.tasks.soon(partial(replica.let_go, self._handed, for_good=True))
 
     def __repr__(self) -> str:
         return f"<plait.Update to version {self.version}>"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import secrets
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -26,6 +27,18 @@ if TYPE_CHECKING:
     from .._agent import Agent
 
 _FIRST_POLL_S, _LONGEST_POLL_S = 0.01, 1.0
+_PROCESS = secrets.token_hex(8)
+
+
+def _group_in(meeting: Any, channel: str, rank: int) -> str:
+    """Equal for the nth publisher of that name in each rank of one job, and for no other.
+
+    Others may be met through seeds, and must not make a version with these. The count is the
+    process's, since the store may outlive a restart that only some ranks got far into.
+    """
+    nth = meeting.add(f"plait.weights/count/{_PROCESS}/{rank}/{channel}", 1)
+    token = meeting.compare_set(f"plait.weights/group/{nth}/{channel}", "", secrets.token_hex(8))
+    return f"{PUBLISHERS} {token.decode()}"
 
 
 class Trainer(Member):
@@ -40,10 +53,15 @@ class Trainer(Member):
         place: tuple[int, int],
         meeting: Any,
     ) -> None:
-        super().__init__(agent, channel, seeds, slabs, (PUBLISHERS, PUBLISHERS, *place))
-        self._meeting = meeting  # torch.distributed's store
+        self._meeting: Any = meeting if place[1] > 1 else None  # torch.distributed's store
+        group = PUBLISHERS
+        if self._meeting is not None:
+            group = _group_in(meeting, channel, place[0])
+        super().__init__(agent, channel, seeds, slabs, (PUBLISHERS, group, *place))
         self._release: Release | None = None  # the latest of this rank's own rank 0
         self._roster: Document | None = None
+        self._on_roster: set[int] = set()
+        self._latest = -1  # that this rank has published
         self._delivered: Key | None = None
         self._lagging: tuple[int, ...] = ()
         # What an earlier rank 0 released must not meet a later one's version of the same number.
@@ -52,8 +70,8 @@ class Trainer(Member):
 
     def begin(self) -> None:
         super().begin()
-        if self._meeting is not None and self.card.ranks > 1:
-            self.tasks.spawn(self._meet(f"plait.weights/{self.channel}"))
+        if self._meeting is not None:
+            self.tasks.spawn(self._meet(f"plait.weights/leader/{self.card.group}"))
 
     async def _meet(self, key: str) -> None:
         """It is no collective, so a rank that makes no publisher holds nobody up."""
@@ -64,8 +82,7 @@ class Trainer(Member):
             with suppress(RuntimeError, ProtocolError):  # the store goes with the process group
                 if not self.overlay.siblings() and await self.tasks.offload(meeting.check, [key]):
                     card, _ = records.decode(Card, await self.tasks.offload(meeting.get, key))
-                    self.overlay.learn(card)
-                    self.overlay.seek(time.monotonic())
+                    self.overlay.learn(card, time.monotonic())
             await asyncio.sleep(pause_s)
             pause_s = min(1.5 * pause_s, _LONGEST_POLL_S)
 
@@ -90,7 +107,9 @@ class Trainer(Member):
         if not self.overlay.is_sibling(card):
             return State(lagging=self._lagging)
         if self.card.rank == 0:
-            return State(holds=self._release and self._release.key, delivered=self._delivered)
+            # A rank that has restarted had no part in it, and may go on from a lower number.
+            release = self._release if card.id in self._on_roster else None
+            return State(holds=release and release.key, delivered=self._delivered)
         return State(published=self._published())
 
     def react(self) -> None:
@@ -117,6 +136,7 @@ class Trainer(Member):
             number = max(common)
             origins = [Origin(ranks[rank][0], ranks[rank][1][number]) for rank in sorted(ranks)]
             self._roster = describe_roster(origins)
+            self._on_roster = {origin.card.id for origin in origins}
             self._adopt(Release(Key(self._epoch(), number), self.share(self._roster), self.card))
             overlay.learn_release(self._release)
         latest = max(own, default=-1)
@@ -158,6 +178,7 @@ class Trainer(Member):
                 step = Step(manifest, base.step.layout)
                 step.keep_delta(found.changes, Served(self.hub.agent, found.changes))
                 store.add_delta(step)
+                self._latest = number
                 self.changed()
                 return
         copy = await store.blank(sources.slabs, layout.name, may_overwrite=True)
@@ -167,6 +188,7 @@ class Trainer(Member):
             self.slabs.unpin(copy.snapshot)
             raise
         store.add_whole(Step(Manifest.make(key, (), digests), layout), copy)
+        self._latest = number
         self.changed()
 
     def _pin(self, sources: Sources, snapshot: Snapshot, *, is_blank: bool) -> None:
@@ -183,12 +205,21 @@ class Trainer(Member):
         return self.slabs.save(sources.memories, snapshot)
 
     async def flush(self, deadline: Deadline) -> None:
-        key = self.store.key
-        while key and not (self._delivered and self._delivered.number >= key.number):
+        if (number := self._latest) < 0:
+            return
+        while not (self._delivered and number <= self._delivered.number <= self._latest):
             self.tasks.check()
+            self.raise_if_shut_out()
             if deadline.has_passed():
-                cause = "no subscriber holds it whole yet"
-                if self._spent < key.number:
-                    cause = "not every rank has published it"
-                raise PendingError(f"version {key.number} of {self.channel!r}: {cause}")
+                raise PendingError(f"version {number} of {self.channel!r}: {self._explain(number)}")
             await self.tasks.changed(deadline.at)
+        await self.tell_siblings()
+
+    def _explain(self, number: int) -> str:
+        if self.seeds.seeds and not self.overlay.neighbours:
+            return self.seeds.explain()
+        if self.card.rank > 0 and not self.overlay.siblings():
+            return "rank 0 is gone, or has not been met"
+        if self._spent < number:
+            return "not every rank has published it"
+        return "no subscriber holds it whole yet"

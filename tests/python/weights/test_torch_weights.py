@@ -215,3 +215,28 @@ def test_dtensors_are_published_and_received_by_ranks_that_find_each_other(membe
     for rank in ranks:
         rank.join(PATIENCE_S)
     assert [rank.exitcode for rank in ranks] == [0] * 4
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_ranks_of_two_publishers_of_one_name_never_make_one_version(members, monkeypatch, jobs):
+    stores = [torch.distributed.HashStore() for _ in range(jobs)]
+    subscriber = members.subscriber(tensors := {"w": torch.full((8,), 0)})
+    distributed = torch.distributed
+
+    def start(store, rank, value):
+        with monkeypatch.context() as patch:
+            patch.setattr(distributed, "is_initialized", lambda: True)
+            patch.setattr(distributed, "get_rank", lambda: rank)
+            patch.setattr(distributed, "get_world_size", lambda: 2)
+            patch.setattr(distributed.distributed_c10d, "_get_default_store", lambda: store)
+            publisher = members.publisher()
+        if value:
+            publisher.publish({"w": plait.Shard(torch.full((4,), value), 0, rank, 2)})
+
+    start(stores[0], 0, 1), start(stores[0], 1, None)
+    start(stores[-1], 1, 2)
+    with pytest.raises(plait.PendingError):
+        subscriber.wait(0.3)
+    start(stores[-1], 0, 2)
+    take(subscriber)
+    assert torch.equal(tensors["w"], torch.full((8,), 2))

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -368,3 +369,17 @@ def test_a_delta_that_lacks_its_digests_is_followed_by_the_whole_version(members
     assert not take(subscriber, version=3).is_delta
     assert "do not have their digests" in caplog.text
     assert are_equal(subscriber.tensors, model)
+
+
+def test_polling_finds_a_newer_version_while_an_older_update_is_held(members):
+    model, publisher = make_model(), members.publisher()
+    subscriber = members.subscriber(blank_like(model))
+    publisher.publish(model)
+    held = subscriber.wait(PATIENCE_S)
+    publisher.publish(model)
+
+    def poll():
+        with suppress(plait.PendingError):
+            return subscriber.wait(0).version > held.version
+
+    wait_until(poll)
