@@ -58,6 +58,7 @@ plait_status endpoint_list_parse(struct endpoint_list *list, const char *text, b
         if (parse_endpoint(endpoint, item, wants_tls, error))
             return error->status;
         list->any_has_tls |= endpoint->has_tls;
+        list->any_lacks_tls |= !endpoint->has_tls;
         text += length;
     }
     if (!list->count)

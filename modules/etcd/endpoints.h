@@ -17,7 +17,7 @@ struct endpoint {
 struct endpoint_list {
     struct endpoint at[MAX_ENDPOINTS];
     unsigned count;
-    bool any_has_tls;
+    bool any_has_tls, any_lacks_tls;
 };
 
 /* `wants_tls` decides for those that have no scheme. */

@@ -90,6 +90,13 @@ plait_status gateway_open(struct gateway *gateway, const struct etcd_options *op
     if (endpoint_list_parse(&gateway->endpoints, options->endpoints,
                             options->credentials->wants_tls, error))
         return error->status;
+    /* Whoever blocks the members with TLS would otherwise be shown the password. */
+    if (*options->credentials->password.text && gateway->endpoints.any_has_tls &&
+        gateway->endpoints.any_lacks_tls)
+        return fail(error, PLAIT_ERR_INVALID,
+                    "only some of etcd's endpoints are https, so the others would get the "
+                    "password of %s in the clear; write https:// before each",
+                    options->credentials->password.variable);
     gateway->current = atomic_load(options->answering);
     gateway->multi = curl_multi_init();
     gateway->easy = curl_easy_init();

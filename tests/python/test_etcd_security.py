@@ -325,6 +325,22 @@ def test_http_to_a_port_with_tls_suggests_https(secured):
         agent.publish(timeout=2)
 
 
+@pytest.mark.parametrize("scheme", ["http://", ""])
+def test_an_endpoint_without_tls_gets_no_password_beside_one_with(scheme):
+    asked = []
+
+    def answer(path, body):
+        asked.append(body)
+        return {"code": 16, "message": "who?"}
+
+    with stand_in(answer) as url:
+        endpoints = [f"https://127.0.0.1:{free_ports(1)[0]}", url.replace("http://", scheme)]
+        agent = plait.Agent(bind="127.0.0.1:0", etcd=endpoints, etcd_user="root:hush")
+        with agent, pytest.raises(plait.InvalidError, match="write https:// before each"):
+            agent.names(timeout=PATIENCE_S)
+    assert not asked
+
+
 @contextmanager
 def stand_in(answer=None, context=None):
     """A server in etcd's place. `answer` maps a request's path and body to the reply."""
