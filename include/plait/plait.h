@@ -445,7 +445,7 @@ PLAIT_API plait_status plait_read(plait_peer *peer, plait_pieces *local, plait_p
 /* A notification alone. Those to one peer arrive in the order posted. */
 PLAIT_API plait_status plait_notify(plait_peer *peer, const void *message, size_t size,
                                     plait_transfer **transfer);
-/* Succeeds once the peer's agent has answered, and changes nothing there. Not through UCX. */
+/* Succeeds if the peer answers, and no reply of its was lost since the last ping. Not with UCX. */
 PLAIT_API plait_status plait_ping(plait_peer *peer, plait_transfer **transfer);
 
 /* The transfer's outcome, or PLAIT_PENDING if it still runs after the timeout; 0 polls. */

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import threading
 import time
 from contextlib import suppress
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from . import _event_loop, _native, _offers, _waiting
 from ._errors import (
     Error,
+    ForkedError,
     InvalidError,
     LimitError,
     NoMemoryError,
@@ -83,6 +85,8 @@ def _allocate(offer: _offers.Offer, device: Any) -> object:
         if not hasattr(torch, offer.dtype):
             raise InvalidError(f"PyTorch {torch.__version__} has no {offer.dtype}")
         return torch.empty(offer.shape, dtype=getattr(torch, offer.dtype), device=device or "cpu")
+    except ValueError as refusal:  # NumPy 1 has only 32 dimensions
+        raise InvalidError(str(refusal)) from refusal
     except (MemoryError, RuntimeError) as refusal:
         raise NoMemoryError(f"no room for its {offer.nbytes} bytes: {refusal}") from refusal
 
@@ -149,9 +153,9 @@ class Receiver:
     """An agent's receiving. What a timeout or an interruption leaves, the next call finishes."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self._process = threading.Lock(), os.getpid()
         self._arriving: dict[bytes | None, _Arrival] = {}  # by return address
-        self._passed: list[_waiting.Taken] = []  # behind a stalled tensor of the same sender
+        self._passed: list[_waiting.Taken] = []  # interrupted, or behind their sender's stalled one
 
     def clear(self) -> None:
         self._arriving, self._passed = {}, []
@@ -171,8 +175,17 @@ class Receiver:
             self._passed.append((taken[0], taken[1][:_LONGEST_OFFER], taken[2]))
         return None
 
+    def _start(self, agent: Agent, taken: _waiting.Taken, device: object, max_bytes: int) -> None:
+        try:
+            self._arriving[taken[2]] = _Arrival(agent, taken, device, max_bytes)
+        except KeyboardInterrupt:  # allocating, or importing PyTorch, can take seconds
+            self._passed.insert(0, taken)
+            raise
+
     def _poll(self, agent: Agent, device: object, max_bytes: int) -> Received | Transfer | None:
         """A tensor, or else what to wait for, where None is the next offer."""
+        if os.getpid() != self._process:  # a thread that the child lacks may hold the lock
+            raise ForkedError("the agent belongs to the parent process")
         with self._lock:
             while True:
                 for address, arrival in list(self._arriving.items()):
@@ -184,7 +197,7 @@ class Receiver:
                         return arrival.step
                 if not (taken := self._next_offer(agent)):
                     break
-                self._arriving[taken[2]] = _Arrival(agent, taken, device, max_bytes)
+                self._start(agent, taken, device, max_bytes)
             if self._has_room():
                 return None
             return next(iter(self._arriving.values())).step

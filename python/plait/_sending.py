@@ -167,8 +167,9 @@ class Sends:
     def __init__(self, agent: _native.Handle) -> None:
         self.pending: dict[bytes, Send] = {}
         self._agent = agent
-        self._lock = threading.RLock()  # guards the next two, and the order of offers
+        self._lock = threading.RLock()  # guards the next three, and the order of offers
         self._held: dict[Peer, list[Send]] = {}  # not offered yet, the oldest first
+        self._awaited: set[Peer] = set()  # those that have had a send since the latest pings
         self._followed = False
 
     def add(self, send: Send) -> Send:
@@ -176,6 +177,11 @@ class Sends:
             if not self._followed:
                 threading.Thread(target=self._follow, name="plait-send", daemon=True).start()
                 self._followed = True
+            if send._peer not in self._awaited:
+                # A ping reports a lost reply once, and one from before says nothing of this send.
+                with suppress(Error):
+                    _native.ping(send._peer._handle)
+                self._awaited.add(send._peer)
             self.pending[send._key] = send
             if send._peer in self._held or not send._offer():
                 self._held.setdefault(send._peer, []).append(send)
@@ -215,7 +221,9 @@ class Sends:
             send._end(failure)
 
     def _ping(self, pings: dict[Peer, Transfer]) -> None:
-        """Nothing else would show that a peer has died with an offer in its queue."""
+        """Nothing else would show that a peer has died with an offer, or cannot connect back."""
+        with self._lock:
+            self._awaited = {send._peer for send in self.pending.copy().values()}
         for send in self.pending.copy().values():
             try:
                 if send._peer not in pings:
@@ -230,6 +238,7 @@ class Sends:
             with self._lock:
                 self._offer_held()
                 if not self.pending:
+                    self._awaited.clear()
                     self._followed = False
                     return
             try:

@@ -141,7 +141,9 @@ static void describe_chunk(const struct chunk *chunk, struct frame *frame)
         frame->flags |= FRAME_WIDE;
     else if (chunk_has_followers(chunk))
         frame->flags |= FRAME_MORE_FOLLOWS;
-    if (chunk->notifies && !transfer->pings) {
+    if (transfer->pings) {
+        frame->flags |= FRAME_PINGS;
+    } else if (chunk->notifies) {
         frame->flags |= FRAME_NOTIFIES;
         frame->queue = transfer->queue;
         frame->message_size = transfer->message_size;

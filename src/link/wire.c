@@ -33,7 +33,8 @@ void frame_write(struct writer *out, struct frame frame)
 static bool has_known_flags(const struct frame *frame)
 {
     static const uint8_t known[FRAME_PATH + 1] = {
-        [FRAME_WRITE] = FRAME_NOTIFIES | FRAME_MORE_FOLLOWS | FRAME_STREAMED | FRAME_WIDE,
+        [FRAME_WRITE] =
+            FRAME_NOTIFIES | FRAME_MORE_FOLLOWS | FRAME_STREAMED | FRAME_WIDE | FRAME_PINGS,
         [FRAME_READ] = FRAME_MORE_FOLLOWS | FRAME_RELAYED | FRAME_MAY_COMPRESS | FRAME_WIDE,
         [FRAME_ANSWER] = FRAME_LENT | FRAME_WIDE};
     return !(frame->flags & ~known[frame->type]);

@@ -47,7 +47,8 @@ enum {
     FRAME_STREAMED = 1 << 3,     /* WRITE: the body is a stream_header instead of runs */
     FRAME_RELAYED = 1 << 4,      /* READ: a relay may stand between the ends, so lend nothing */
     FRAME_MAY_COMPRESS = 1 << 5, /* READ: its answer may be compressed */
-    FRAME_WIDE = 1 << 6, /* WRITE, READ, ANSWER: the data goes from GPU to GPU by the path alone */
+    FRAME_WIDE = 1 << 6,  /* WRITE, READ, ANSWER: the data goes from GPU to GPU by the path alone */
+    FRAME_PINGS = 1 << 7, /* WRITE: it asks whether a reply was lost */
 };
 
 enum {

@@ -3,6 +3,8 @@
 import os
 import random
 import select
+import signal
+import socket
 import struct
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from pairs import PATIENCE_S, Pair
+from pairs import PATIENCE_S, Pair, wait_until
 
 import plait
-from plait import _native, _offers
+from plait import _native, _offers, _receiving
 
 
 def carry(pair, tensor, **options):
@@ -131,6 +133,59 @@ def test_either_end_learns_that_the_other_has_gone():
             pair.target.receive(PATIENCE_S)
 
 
+@pytest.fixture
+def hidden():
+    """An agent that can connect, and cannot be connected to."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        with plait.Agent("hidden", bind="127.0.0.1:0", advertise=address) as agent:
+            yield agent
+
+
+def test_sends_fail_if_their_receiver_cannot_connect_back(pair, hidden):
+    sends = [hidden.connect(pair.target.metadata()).send(b"abc") for _ in range(2)]
+    for _ in sends:
+        with pytest.raises(plait.UnreachableError, match="from 'hidden'"):
+            pair.target.receive(PATIENCE_S)
+    for send in sends:
+        with pytest.raises(plait.UnreachableError, match="could not reach this agent"):
+            send.wait(PATIENCE_S)
+    assert carry(pair, b"other").array == b"other"
+
+
+def test_a_send_fails_if_its_return_address_leads_to_another_agent(pair):
+    options = {"bind": "127.0.0.1:0", "advertise": f"127.0.0.1:{pair.agent.port}"}
+    with plait.Agent(**options) as mistaken:
+        send = mistaken.connect(pair.target.metadata()).send(b"abc")
+
+        def has_ended():
+            with pytest.raises(plait.PendingError):
+                pair.target.receive(0.01)
+            return send.done()
+
+        wait_until(has_ended)
+        assert isinstance(send.exception(), plait.UnreachableError)
+
+
+def test_a_reply_that_was_lost_earlier_fails_no_send(pair, hidden):
+    peer = hidden.connect(pair.target.metadata())
+    peer.notify("ask")
+    with pytest.raises(plait.UnreachableError):
+        next(pair.target.notifications(PATIENCE_S)).reply("lost").wait(PATIENCE_S)
+    send = peer.send(b"abc")
+    plait.Transfer(_native.ping(peer._handle), peer).wait(PATIENCE_S)
+    assert not send.done()
+
+
+def test_ctrl_c_while_a_tensor_is_allocated_loses_nothing(pair, monkeypatch):
+    sends = [pair.peer.send(b"first"), pair.peer.send(b"second")]
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(_receiving, "_allocate", lambda *_: signal.raise_signal(signal.SIGINT))
+        pair.target.receive(PATIENCE_S)
+    assert [pair.target.receive(PATIENCE_S).array for _ in sends] == [b"first", b"second"]
+
+
 def test_a_stalled_sender_delays_no_other_and_a_timeout_loses_nothing(pair, relay):
     with plait.Agent("stalled", bind="127.0.0.1:0", advertise=relay.address) as stalled:
         relay.open(stalled.port)
@@ -161,6 +216,25 @@ def test_a_child_neither_waits_for_nor_ends_its_parents_send(pair):
     assert os.waitpid(child, 0)[1] == 0
     assert pair.target.receive(PATIENCE_S).array == b"abc"
     send.wait(PATIENCE_S)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_forked_during_a_receive_cannot_receive(pair, monkeypatch):
+    def fork(*_):
+        if not (child := os.fork()):
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(PATIENCE_S)
+            try:
+                pair.target.receive()
+            except plait.ForkedError:
+                os._exit(0)
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+        return bytearray(3)
+
+    monkeypatch.setattr(_receiving, "_allocate", fork)
+    assert carry(pair, b"abc").array == b"abc"
 
 
 def receive_offer(pair, message):

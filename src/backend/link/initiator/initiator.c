@@ -29,12 +29,27 @@ struct deferred_work {
     struct initiator_channel *sender;
 };
 
+static bool is_lost_reply(const struct link_transfer *transfer)
+{
+    if (transfer->initiator->key_kind != KEY_REPLY)
+        return false;
+    plait_status status = transfer->core.error.status;
+    /* With no region to be stale, another agent has answered at the address. */
+    if (status == PLAIT_ERR_STALE)
+        return !transfer->handle.local;
+    return status == PLAIT_ERR_UNREACHABLE || status == PLAIT_ERR_UNCONFIRMED ||
+           status == PLAIT_ERR_AUTH || status == PLAIT_ERR_PROTOCOL;
+}
+
 static void end_transfer(struct link_transfer *transfer, struct deferred_work *deferred,
                          uint64_t now_ns)
 {
     if (transfer->hooks)
         transfer->hooks->ended(transfer);
     same_host_note_end(transfer, &deferred->warnings);
+    if (is_lost_reply(transfer))
+        targets_note_lost_reply(&transfer->initiator->backend->targets,
+                                &transfer->initiator->peer.incarnation);
     bool only_notifies = !transfer->handle.local && !transfer->hooks;
     meter_transfer(transfer->initiator->meters, only_notifies, transfer->core.error.status,
                    elapsed_ns(now_ns, transfer->handle.posted_ns));
@@ -252,6 +267,8 @@ plait_status initiator_start(struct link_backend *backend, const struct metadata
     made->peer = peer->identity;
     made->key_kind = peer->from_return_address ? KEY_REPLY : KEY_TOKEN;
     if (pair_search_start(made, &peer->endpoints, dialled, error)) {
+        if (peer->from_return_address)
+            targets_note_lost_reply(&backend->targets, &peer->identity.incarnation);
         free(made);
         return fail(error, error->status, "peer \"%.64s\": %s", peer->name, error->text);
     }

@@ -232,6 +232,10 @@ static plait_status resolve(struct target_request *request, struct reader *body)
                                             &job->layout, &request->stream_receive, &job->error);
     if (runs_resolve(body, frame, &backend->base.runtime->registry, &job->layout, &job->error))
         return job->error.status;
+    if (frame->flags & FRAME_PINGS && atomic_exchange(&request->channel->target->lost_reply, false))
+        return fail(&job->error, PLAIT_ERR_UNREACHABLE,
+                    "it could not reach this agent in return; open this agent's port to it, or set "
+                    "`advertise`");
     return frame->flags & FRAME_NOTIFIES ? reserve_notification(request, message) : PLAIT_OK;
 }
 

@@ -19,6 +19,7 @@ void targets_init(struct targets *targets)
 {
     *targets = (struct targets){0};
     lock_init(&targets->lock, RANK_TARGETS);
+    list_init(&targets->all);
     list_init(&targets->unused);
 }
 
@@ -27,6 +28,7 @@ static void drop_unused(struct targets *targets, unsigned keep)
     for (; targets->unused_count > keep; targets->unused_count--) {
         struct target *target = list_pop(&targets->unused, struct target, unused);
         tdelete(target, &targets->by_id, compare_ids);
+        list_remove(&target->member);
         record_destroy(&target->record);
         free(target);
     }
@@ -52,7 +54,9 @@ static struct target *find_or_make(struct targets *targets, const struct id *lin
     }
     struct target **found = tsearch(made, &targets->by_id, compare_ids);
     struct target *target = found ? *found : NULL;
-    if (target != made)
+    if (target == made)
+        list_append(&targets->all, &made->member);
+    else
         free(made);
     return target;
 }
@@ -81,6 +85,7 @@ plait_status targets_admit(struct targets *targets, struct target *target,
                            struct channel_record **channel)
 {
     lock_acquire(&targets->lock);
+    target->initiator = hello->initiator;
     plait_status status = record_admit(&target->record, hello, connection, channel);
     lock_release(&targets->lock);
     return status;
@@ -93,6 +98,15 @@ plait_status targets_fence(struct targets *targets, struct target *target, uint8
     plait_status status = record_fence(&target->record, index, id, report);
     lock_release(&targets->lock);
     return status;
+}
+
+void targets_note_lost_reply(struct targets *targets, const struct id *initiator)
+{
+    lock_acquire(&targets->lock);
+    list_for_each (target, &targets->all, struct target, member)
+        if (memcmp(&target->initiator, initiator, ID_SIZE) == 0)
+            target->lost_reply = true;
+    lock_release(&targets->lock);
 }
 
 void targets_leave(struct targets *targets, struct target *target, struct channel_record *channel)

@@ -7,18 +7,20 @@
 #include "memory/staging.h"
 
 struct target {
-    struct id link_id;
+    struct id link_id, initiator;
     uint64_t record_id; /* a record that was dropped and made again has another */
     struct link_record record;
     struct staging_account accounts[DIRECTION_COUNT][2]; /* by direction, then express */
     struct placement placement;
     unsigned connections;
-    struct list unused;
+    atomic_bool lost_reply; /* to its initiator, whose next ping is told so */
+    struct list member, unused;
 };
 
 struct targets {
-    struct lock lock;   /* guards every record too */
-    void *by_id;        /* a tsearch() tree */
+    struct lock lock; /* guards every record too */
+    void *by_id;      /* a tsearch() tree */
+    struct list all;
     struct list unused; /* without connections, oldest first */
     unsigned unused_count, connections;
     uint64_t last_record_id;
@@ -37,6 +39,8 @@ plait_status targets_admit(struct targets *targets, struct target *target,
                            struct channel_record **channel);
 plait_status targets_fence(struct targets *targets, struct target *target, uint8_t index,
                            uint64_t id, struct fence_report *report);
+/* The agent's return address could not be reached, so only its own links can tell it. */
+void targets_note_lost_reply(struct targets *targets, const struct id *initiator);
 /* `channel` is NULL for a connection that was never admitted. */
 void targets_leave(struct targets *targets, struct target *target, struct channel_record *channel);
 
