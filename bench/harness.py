@@ -166,11 +166,15 @@ def middle(results: list[Result], key: str) -> float:
     return float(median(result[key] for result in results))
 
 
+def figure(value: float) -> str:
+    """Three digits, with no exponent."""
+    return f"{float(f'{value:.3g}'):,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def spread(results: list[Result], key: str, unit: str) -> str:
     """The median, then the least and the most if there are several."""
     values = [result[key] for result in results]
-    figures = (median(values), min(values), max(values))
-    center, least, most = (f"{each:,.0f}" if each >= 100 else f"{each:.3g}" for each in figures)
+    center, least, most = map(figure, (median(values), min(values), max(values)))
     if len(values) == 1:
         return f"{center} {unit}"
     return f"{center} {unit} ({least} to {most})"

@@ -28,7 +28,7 @@ from bench.compare.peers import (
 )
 from bench.compare.plot import LEGEND, plot
 from bench.compare.testbed import Testbed, on_four_rails, on_loopback, on_one_host
-from bench.harness import gpu_name, report
+from bench.harness import figure, gpu_name, report
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Standing:
                 if is_plait(name):
                     raise
                 failures.setdefault(cause_of(error), []).append(label)
-            outcome = f"{rates[label]:.3g} GB/s" if label in rates else "failed"
+            outcome = f"{figure(rates[label])} GB/s" if label in rates else "failed"
             print(f"{name}, {label}: {outcome}", file=sys.stderr)
         for cause, labels in failures.items():
             some = f" with {' and '.join(labels)}" if len(labels) < len(self.tunings) else ""
@@ -95,7 +95,7 @@ def report_standings(title: str, standings: Standings) -> None:
             else f"Plait's defaults are {defaults / median(rates):.2f} times that"
         )
         notes = [ratio, *standing.tunings, standing.caveat, *standing.problems]
-        measured = f"{median(rates):.3g} GB/s ({min(rates):.3g} to {max(rates):.3g})"
+        measured = f"{figure(median(rates))} GB/s ({figure(min(rates))} to {figure(max(rates))})"
         report(f"{title}: {name}", measured, "; ".join(filter(None, notes)))
 
 

@@ -6,6 +6,7 @@ from html import escape
 from statistics import median
 
 from bench.compare.peers import CEILINGS, is_plait
+from bench.harness import figure
 
 Rates = dict[str, list[float]]  # each contender's GB/s
 
@@ -31,7 +32,7 @@ def bar(left: float, top: float, name: str, rates: list[float], scale: float) ->
         text(left - 8, top + 12, name, f' text-anchor="end"{weight}'),
         f'<rect x="{left}" y="{top}" width="{middle - left:.1f}" height="16" fill="{colour}"/>',
         f'<path d="M{low:.1f} {top + 8}H{high:.1f}" stroke="#1f2328"/>',
-        text(high + 5, top + 12, f"{median(rates):.3g}", weight),
+        text(high + 5, top + 12, figure(median(rates)), weight),
     ]
 
 
