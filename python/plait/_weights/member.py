@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import count
 from operator import index
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from .. import _native
+from .._agent import Agent
 from .._errors import (
     Error,
     InvalidError,
@@ -56,9 +57,6 @@ from .slabs import Slabs
 from .spans import MAX_SPANS, SPAN_BYTES
 from .store import CutSpans, Step, Store
 from .tasks import Tasks
-
-if TYPE_CHECKING:
-    from .._agent import Agent
 
 _MAX_NAME_BYTES = 200
 _PAGE_BYTES = 960 << 10
@@ -111,6 +109,8 @@ class Member:
         place: tuple[str, str | None, int, int],
     ) -> None:
         self.channel, self.slabs = checked_name(channel, "the name of the weights"), slabs
+        if not isinstance(agent, Agent):
+            raise TypeError(f"expected a plait.Agent, not {type(agent).__name__}")
         listed, id = read_seeds(seeds), secrets.randbits(63)
         address = _native.agent_return_address(agent._handle).hex()
         self.card = Card(id, agent.name, address, time.time_ns(), *place)
@@ -224,7 +224,7 @@ class Member:
         """If waiting for the others would be in vain."""
         overlay, card = self.overlay, self.card
         if overlay.is_displaced:
-            whose = "the publisher" if card.layout == PUBLISHERS else repr(card.group)
+            whose = card.describe_group()
             raise InvalidError(f"one that started later is also rank {card.rank} of {whose}")
         has_met = overlay.neighbours or (overlay.release and overlay.release.leader != card)
         if not has_met and (failure := self.seeds.hopeless()):

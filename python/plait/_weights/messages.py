@@ -8,7 +8,8 @@ from .._errors import ProtocolError
 from . import records
 
 PROTOCOL = 1
-PUBLISHERS = "publishers"  # their layout, and their group
+PUBLISHERS = "publishers"  # their layout, and how their group begins
+GROUP_PREFIX = "group "  # of the subscribers' groups
 
 
 class Key(NamedTuple):
@@ -30,6 +31,11 @@ class Card(NamedTuple):
 
     def __str__(self) -> str:
         return repr(self.name[:255])
+
+    def describe_group(self) -> str:
+        if self.layout == PUBLISHERS:
+            return "the publisher"
+        return f"the group {(self.group or '').removeprefix(GROUP_PREFIX)!r}"
 
 
 class Release(NamedTuple):

@@ -120,16 +120,19 @@ class Replica(Member):
 
     def state_for(self, card: Card) -> State:
         download, state = self.follower.download, State()
+        failed = self.follower.why_unfit() is not None
         if self.overlay.is_kin(card):
             state = State(offers=self._offers())
         if card.layout == PUBLISHERS:
             holds = self.store.key
             if download and download.schedule.is_complete():
                 holds = download.step.key
-            state = State(holds=holds, failed=self.follower.why_unfit() is not None)
+            state = State(holds=holds, failed=failed)
         if self._group and self.overlay.is_sibling(card):
             fetches = download.step.key if download else None
-            state = state._replace(holds=self.store.key, fetches=fetches, ballot=self._group.ballot)
+            state = state._replace(
+                holds=self.store.key, fetches=fetches, failed=failed, ballot=self._group.ballot
+            )
         return state
 
     def react(self) -> None:
@@ -290,9 +293,12 @@ class Replica(Member):
         if newest := follower.newest():
             return f"version {newest.number} is published, but {follower.failure or 'has not come'}"
         if self._group and (absent := self._absent_ranks()):
-            return f"the group {self.card.group!r} lacks rank {absent}"
+            return f"{self.card.describe_group()} lacks rank {absent} of {self.card.ranks}"
+        for rank, sibling in overlay.siblings().items():
+            if sibling.state.failed:
+                return f"the tensors of rank {rank} do not fit it; that rank's wait says why"
         if self._group and self.store.key not in (None, self.committed, self._handed):
-            return f"the ranks of {self.card.group!r} do not yet hold the same one"
+            return f"the ranks of {self.card.describe_group()} do not yet hold the same one"
         for neighbour in overlay.neighbours.values():
             if neighbour.card.layout == PUBLISHERS and neighbour.state.lagging:
                 return f"the publisher's rank {neighbour.state.lagging[0]} has not published it"
@@ -368,7 +374,7 @@ class Replica(Member):
 
     async def _vote(self, group: Agreement, key: Key, deadline: Deadline) -> None:
         """Returns once all ranks will commit. Otherwise none will, unless it is unconfirmed."""
-        name = f"version {key.number} in the group {self.card.group!r}"
+        name = f"version {key.number} in {self.card.describe_group()}"
         if group.ballot.passed == key:
             raise StaleError(f"this rank has passed over {name}")
         self._ask(key.number)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from .._errors import AuthError, Error, InvalidError, LimitError, NotFoundError
+from .._errors import AuthError, Error, InvalidError, LimitError, NotFoundError, ProtocolError
 from . import messages
 from .documents import hash_of
 from .hub import log, sign_of
@@ -29,7 +29,10 @@ _ROUTINE_S = 30.0  # then any member asks again, which mends a partition
 
 def read_seeds(seeds: Seed | Iterable[Seed]) -> list[Seed]:
     found: list[Seed] = []
-    for seed in [seeds] if isinstance(seeds, str | bytes | bytearray | memoryview) else seeds:
+    given: Iterable[object] = [seeds]
+    if isinstance(seeds, Iterable) and not isinstance(seeds, str | bytes | bytearray | memoryview):
+        given = seeds
+    for seed in given:
         if isinstance(seed, str):
             found += [seed] if "://" in seed else filter(None, re.split(r"[\s,;]+", seed))
         elif isinstance(seed, bytes | bytearray | memoryview):
@@ -41,7 +44,10 @@ def read_seeds(seeds: Seed | Iterable[Seed]) -> list[Seed]:
     return list(dict.fromkeys(found))
 
 
-def _is_hopeless(failure: Error | None) -> bool:
+def _is_hopeless(seed: Seed, failure: Error | None) -> bool:
+    """An address may yet get another owner, but metadata stays as it is."""
+    if isinstance(failure, ProtocolError):
+        return isinstance(seed, bytes)
     return isinstance(failure, AuthError | InvalidError)
 
 
@@ -58,7 +64,7 @@ class Seeds:
     def hopeless(self) -> Error | None:
         """The first seed's failure, if all have one that waiting will not mend."""
         failures = [self._failures.get(seed) for seed in self.seeds]
-        if failures and all(map(_is_hopeless, failures)):
+        if failures and all(map(_is_hopeless, self.seeds, failures)):
             return failures[0]
         return None
 
@@ -75,9 +81,9 @@ class Seeds:
                 self._failures.pop(seed, None)
             except Error as failure:
                 name = repr(seed) if isinstance(seed, str) else "with metadata"
-                is_news = not _is_hopeless(self._failures.get(seed))
+                is_news = not _is_hopeless(seed, self._failures.get(seed))
                 self._failures[seed] = type(failure)(f"the seed {name}: {failure}")
-                if is_news and _is_hopeless(failure):  # a publisher may never wait, and so be told
+                if is_news and _is_hopeless(seed, failure):  # a publisher may never flush
                     log.warning("weights %r: %s", member.channel, self._failures[seed])
                 member.tasks.wake()
             await asyncio.sleep(pause_s)

@@ -262,7 +262,8 @@ class Store:
     def _start_cut(self, step: Step, spans: CutSpans) -> asyncio.Task[Step]:
         name = spans.document.name
         if name not in step.cuts:
-            if len(step.cuts) >= _MOST_CUTS:
+            # Settling needs the regular ones, and must not fail.
+            if len(step.cuts) >= _MOST_CUTS and name not in self._regular_cuts:
                 raise NotFoundError(f"it has cut that version for {_MOST_CUTS} layouts already")
             step.cuts[name] = self._tasks.spawn(self._cut(step, spans))
         return step.cuts[name]

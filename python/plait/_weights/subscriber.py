@@ -15,6 +15,7 @@ from .._errors import InvalidError, StaleError
 from .directory import MAX_GROUP_RANKS
 from .hub import log
 from .member import checked_name, checked_rank, checked_version
+from .messages import GROUP_PREFIX
 from .plan import Wants
 from .replica import Handed, Replica
 from .seeds import Seed
@@ -101,7 +102,7 @@ class Subscriber:
     ) -> None:
         rank, ranks = checked_rank(rank, ranks, MAX_GROUP_RANKS)
         if group is not None:
-            group = f"group {checked_name(group, 'a group')}" if ranks > 1 else None
+            group = GROUP_PREFIX + checked_name(group, "a group") if ranks > 1 else None
         elif ranks > 1:
             raise InvalidError(f"the {ranks} ranks need the name of their group")
         self.name = name

@@ -21,6 +21,21 @@ def _placing(overlap: Overlap, kind: Kind) -> tuple[int, Pattern]:
     return shift, Pattern(overlap.form.extent, kind.strides, kind.itemsize)
 
 
+def _check_apart(parts: Parts) -> None:
+    """Each is compared with the next in memory. Those that begin together may be tied."""
+    starts = sorted(
+        (kind.device, address + kind.footprint.shift, part)
+        for part, (address, kind) in enumerate(zip(parts.addresses, parts.kinds, strict=True))
+        if kind.nbytes
+    )
+    for (device, start, a), (next_device, next_start, b) in pairwise(starts):
+        first, offset = parts.kinds[a].footprint, next_start - start
+        if device != next_device or not 0 < offset < first.size:
+            continue
+        if first.meets(parts.kinds[b].footprint, offset):
+            raise InvalidError(f"tensors {parts.names[a]!r} and {parts.names[b]!r} overlap")
+
+
 class Targets:
     def __init__(self, plan: Plan, parts: Parts) -> None:
         self.plan, self.parts = plan, parts
@@ -41,10 +56,7 @@ class Targets:
             layer = layer + 1 if offset == previous else 0
             previous = offset
             layers[kind.device, layer].add(address, offset, pattern)
-        for pieces in taken.values():
-            for a, b in pairwise(sorted(pieces)):
-                if a + pieces[a][2].nbytes > b and a + self._pattern(pieces[a]).length > b:
-                    raise InvalidError(f"tensors {self._names(pieces[a], pieces[b])} overlap")
+        _check_apart(parts)
         self.memories = [
             Memory(device, spans, spans.ranges()) for (device, _), spans in layers.items()
         ]

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from .. import _arrays, _cuda_streams, _dtypes, _native
 from .._errors import Error, InvalidError, LimitError
+from .footprints import Footprint
 from .shards import WHOLE, Place, Shape, Shard, dtensor_box
 from .spans import Pattern
 
@@ -50,12 +51,15 @@ class Kind:
         self.nbytes = prod(shape) * self.itemsize
         self.view = f"{device} {dtype} {shape} {strides}"  # with an address, the same memory
         steps = list(zip(shape, strides, strict=True))
-        self.is_broadcast = any(size > 1 and not stride for size, stride in steps)
         self.reach = sum((size - 1) * stride for size, stride in steps) + self.itemsize
 
     @cached_property
     def pattern(self) -> Pattern:
         return Pattern(self.wanted.extent, self.strides, self.itemsize)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return Footprint(self.wanted.extent, self.strides, self.itemsize)
 
 
 _kind = lru_cache(_KINDS_KEPT)(Kind)
@@ -167,8 +171,8 @@ class Tensors:
             raise LimitError(f"the name {longest[:80]!r}... has over {MAX_NAME_LENGTH} characters")
         self.parts = Parts(names, *self._read(names, places))
         for kind in set(self.parts.kinds):
-            if writes and kind.nbytes and (kind.read_only or kind.is_broadcast):
-                fault = "read-only" if kind.read_only else "broadcast, so it cannot hold weights"
+            if writes and kind.nbytes and (kind.read_only or kind.footprint.overlaps_itself):
+                fault = "read-only" if kind.read_only else "broadcast, or else overlaps itself"
                 raise InvalidError(f"tensor {names[self.parts.kinds.index(kind)]!r} is {fault}")
 
     def _unwrap(self, given: list[str], dtensor: Any) -> tuple[list[str], list[Any], list[Place]]:

@@ -102,7 +102,7 @@ def test_a_rank_that_is_given_twice_is_an_error_until_the_later_one_has_left(mem
     group.take()
     first, tensors = group.ranks[rank], group.tensors[rank]
     group.start(rank)
-    with pytest.raises(plait.InvalidError, match=f"also rank {rank} of 'group a'"):
+    with pytest.raises(plait.InvalidError, match=f"also rank {rank} of the group 'a'"):
         first.wait(PATIENCE_S)
     group.ranks[rank].close()
     group.ranks[rank], group.tensors[rank] = first, tensors
@@ -112,9 +112,13 @@ def test_a_rank_that_is_given_twice_is_an_error_until_the_later_one_has_left(mem
     assert group.hold(group.model)
 
 
-def test_a_publisher_says_that_its_seed_is_of_no_use(members, caplog):
-    publisher = members.publisher(seeds="127.0.0.1:99999")
+@pytest.mark.parametrize(
+    ("seed", "error", "words"),
+    [("127.0.0.1:99999", plait.InvalidError, "port"), (b"junk", plait.ProtocolError, "metadata")],
+)
+def test_a_publisher_says_that_its_seed_is_of_no_use(members, caplog, seed, error, words):
+    publisher = members.publisher(seeds=seed)
     publisher.publish({})
-    with pytest.raises(plait.InvalidError, match="99999"):
+    with pytest.raises(error, match=words):
         publisher.flush(PATIENCE_S)
-    assert "99999" in caplog.text
+    assert words in caplog.text

@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 from members import are_equal, blank_like, make_model, step, take, together
-from pairs import PATIENCE_S
+from pairs import PATIENCE_S, wait_until
 from test_relaying import as_shards, halves
 
 import plait
@@ -112,3 +112,16 @@ def test_ranks_need_a_group_and_a_place_in_it(members):
         members.subscriber({}, ranks=2)
     with pytest.raises(plait.InvalidError, match="no rank 2 of 2"):
         members.subscriber({}, group="a", rank=2, ranks=2)
+
+
+def test_a_rank_is_told_whose_tensors_do_not_fit(group):
+    group.ranks[1].close()
+    group.members.subscriber({"missing": group.model["norm"]}, group="a", rank=1, ranks=2)
+    group.publish()
+
+    def explains():
+        with pytest.raises(plait.PendingError) as raised:
+            group.ranks[0].wait(0.05)
+        return "rank 1 do not fit" in str(raised.value)
+
+    wait_until(explains)

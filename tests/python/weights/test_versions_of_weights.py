@@ -2,6 +2,7 @@
 
 import gc
 import os
+import random
 import signal
 import threading
 from contextlib import suppress
@@ -9,9 +10,11 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from members import are_equal, blank_like, copy_of, make_model, step, take
+from numpy.lib.array_utils import byte_bounds
 from pairs import PATIENCE_S, wait_until
 
 import plait
+from plait._weights.footprints import Footprint
 
 
 def size_of(model):
@@ -153,6 +156,11 @@ def test_a_tensor_that_does_not_fit_is_named_before_anything_moves(members, chan
         (np.zeros(3, ">u2"), plait.InvalidError, "byte order"),
         (b"read-only", plait.InvalidError, "read-only"),
         (np.lib.stride_tricks.as_strided(np.zeros(1), (3,), (0,)), plait.InvalidError, "broadcast"),
+        (
+            np.lib.stride_tricks.as_strided(np.zeros(4), (2, 2), (8, 8)),
+            plait.InvalidError,
+            "itself",
+        ),
         (3.5, TypeError, "float"),
     ],
 )
@@ -195,11 +203,26 @@ def test_tied_tensors_take_two_published_ones_only_if_those_are_equal(members):
     assert np.array_equal(one, embed)
 
 
-def test_tensors_that_overlap_are_refused(members):
-    model, both = {"a": np.ones(8), "b": np.ones(8)}, np.zeros(12)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_tensors_that_overlap_are_refused(members, order):
+    model, both = {"a": np.ones((4, 2)), "b": np.ones((4, 2))}, np.zeros((6, 3), order=order)
     members.publisher().publish(model)
     with pytest.raises(plait.InvalidError, match="'a' and 'b' overlap"):
-        members.subscriber({"a": both[:8], "b": both[4:]}).wait(PATIENCE_S)
+        members.subscriber({"a": both[:4, :2], "b": both[2:, :2]}).wait(PATIENCE_S)
+
+
+def test_slices_of_a_matrix_are_found_to_overlap_just_when_they_do():
+    matrix, chance = np.zeros((6, 7), np.uint16), random.Random(1)
+
+    def view():
+        box = tuple(slice(*sorted(chance.sample(range(size + 1), 2))) for size in matrix.shape)
+        return chance.choice([np.asarray, np.transpose, np.flip, np.flipud])(matrix[box])
+
+    for _ in range(2000):
+        a, b = sorted((view(), view()), key=byte_bounds)
+        first, second = (Footprint(each.shape, each.strides, 2) for each in (a, b))
+        assert a.ctypes.data + first.shift == byte_bounds(a)[0]
+        assert first.meets(second, byte_bounds(b)[0] - byte_bounds(a)[0]) == np.shares_memory(a, b)
 
 
 def test_a_subscriber_with_no_model_is_given_whatever_each_version_has(members):
