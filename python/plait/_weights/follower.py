@@ -289,6 +289,8 @@ class Follower:
         numbers = {manifest.key.number for manifest in manifests} or {key.number}
         if len(numbers) > 1 or (min(numbers) <= base.number if base else key.number not in numbers):
             raise NotFoundError("the ranks did not all publish the same versions")
+        if base and key.number not in numbers:
+            await self._check_other_ranks(plan, origins, base, min(numbers))
         bases = {manifest.base and manifest.base.number for manifest in manifests}
         counts = b"".join(manifest.counts for manifest in manifests)
         digests = b"".join(manifest.digests for manifest in manifests)
@@ -298,6 +300,19 @@ class Follower:
             if _is_worth_a_delta(plan, manifest):
                 return manifest, parts
         return Manifest.make(key, plan.holdings, digests), parts
+
+    async def _check_other_ranks(
+        self, plan: Plan, origins: Sequence[Origin], base: Key, number: int
+    ) -> None:
+        """A step on the way to a release is a version only if they have published it too."""
+        asked = {section.origin for section in plan.sections}
+        answers = await _gather(
+            self._replica.ask(origin.card, GetCut(0, base, base, origin.holdings, None, 0), Cut)
+            for rank, origin in enumerate(origins)
+            if rank not in asked
+        )
+        if any(cut.number != number for cut, _ in answers):
+            raise NotFoundError("the ranks did not all publish the same versions")
 
     async def _from_origins(self, origins: Sequence[Origin], key: Key) -> None:
         try:

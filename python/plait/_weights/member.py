@@ -282,8 +282,9 @@ class Member:
 
     async def _serve_cut(self, asker: Contact, request: GetCut) -> None:
         try:
-            manifest, export = await self._cut(asker, request)
-            self.send(asker, Cut(request.call, self.share(manifest), export))
+            step, export = await self._cut(asker, request)
+            manifest = self.share(step.manifest.document)
+            self.send(asker, Cut(request.call, step.key.number, manifest, export))
         except Error as refusal:
             self.send(asker, Refusal(request.call, str(refusal)[:1024]))
         finally:
@@ -302,7 +303,7 @@ class Member:
             raise NotFoundError("it no longer has that version")
         return steps[0]
 
-    async def _cut(self, asker: Contact, request: GetCut) -> tuple[Document, str]:
+    async def _cut(self, asker: Contact, request: GetCut) -> tuple[Step, str]:
         whole = step = self._step_for(asker, request)
         if request.spans:
             # Parts may overlap, and each is aligned, but none of that comes near to this.
@@ -316,12 +317,12 @@ class Member:
         if request.base:
             if not step.served:
                 raise NotFoundError("it has no delta for that part")
-            return step.manifest.document, step.served.export()
+            return step, step.served.export()
         if whole.key == self.store.key:
             await self.store.settle()
         if not (copy := self.store.copy_of(whole.key)):
             raise NotFoundError("it no longer has that version")
-        return step.manifest.document, copy.served.export()
+        return step, copy.served.export()
 
     async def ask(
         self, to: Contact | Card, request: Request, kind: type[_Reply]

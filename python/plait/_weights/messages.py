@@ -157,6 +157,7 @@ class GetCut(NamedTuple):
 
 class Cut(NamedTuple):
     call: int
+    number: int
     manifest: str
     export: str
 

@@ -6,7 +6,7 @@ import mmap
 import threading
 from array import array
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, suppress
 from itertools import groupby
 from queue import SimpleQueue
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .. import _native
 from .._errors import NoMemoryError
+from .pool import Pool
 from .spans import DIGEST_BYTES, SLAB_BYTES, Range, Spans, slabs_in
 from .tensors import HOST
 
@@ -102,7 +103,7 @@ class _Device:
             self.workspaces = [_native.workspace_create(device) for _ in range(_WORKSPACES)]
         for workspace in self.workspaces:
             self.idle.put(workspace)
-        self.pool = ThreadPoolExecutor(self.threads, "plait-slabs")
+        self.pool = Pool(self.threads, "plait-slabs")
 
     @contextmanager
     def workspace(self) -> Iterator[_native.Handle | None]:

@@ -9,7 +9,8 @@ from itertools import pairwise
 from operator import mul
 
 from .._errors import InvalidError
-from .plan import Overlap, Piece, Plan
+from .boxes import Overlap
+from .plan import Piece, Plan
 from .slabs import Delta, Memory, Slabs, Snapshot, differing
 from .spans import Pattern, Range, Spans
 from .tensors import Kind, Parts

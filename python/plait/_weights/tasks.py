@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import math
 import os
-import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -15,6 +13,7 @@ from typing import Any, TypeVar
 from .. import _native
 from .._errors import Error, ForkedError, StaleError
 from .hub import log
+from .pool import Pool
 
 _Result = TypeVar("_Result")
 _MOST_THREADS = 16
@@ -30,7 +29,7 @@ class Tasks:
         self._waiters: set[asyncio.Future[None]] = set()
         # Some of its jobs only wait for others, so there are more threads than CPUs.
         threads = min(_native.cpu_count(), _MOST_THREADS) + 2
-        self._pool = concurrent.futures.ThreadPoolExecutor(threads, "plait-weights")
+        self._pool = Pool(threads, "plait-weights")
 
     def spawn(self, work: Coroutine[Any, Any, _Result]) -> asyncio.Task[_Result]:
         """A failure that is not one of the library's stops the member, which then reports it."""
@@ -43,8 +42,7 @@ class Tasks:
         self._background.discard(task)
         failure = None if task.cancelled() else task.exception()
         if failure and not isinstance(failure, Error):
-            if threading.main_thread().is_alive():  # or else its threads are just refused
-                log.error("weights: stopping after an unexpected failure", exc_info=failure)
+            log.error("weights: stopping after an unexpected failure", exc_info=failure)
             self._stop(Error(f"it stopped after an unexpected failure: {failure!r}"))
 
     async def offload(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -92,33 +90,40 @@ class Tasks:
         An exception from a signal handler has `hurry` called, and is raised after that end.
         """
 
+        tasks: list[asyncio.Task[_Result]] = []
+        ended = threading.Lock()
+        ended.acquire()
+
         async def run() -> _Result:
             self.check()
-            task = asyncio.current_task()
-            assert task
-            self._calls.add(task)
-            task.add_done_callback(self._calls.discard)
             return await work()
 
+        def start() -> None:
+            if not tasks:  # an interruption may have had it sent twice
+                tasks.append(task := self.loop.create_task(run()))
+                self._calls.add(task)
+                task.add_done_callback(self._calls.discard)
+                task.add_done_callback(lambda _: ended.release())
+
         self.check()
-        running = run()
-        try:
-            future = asyncio.run_coroutine_threadsafe(running, self.loop)
-        except RuntimeError:
-            running.close()
-            raise StaleError("it is closed") from None
         interruption: BaseException | None = None
-        while not future.done() and not self.loop.is_closed():
+        while True:
             try:
-                concurrent.futures.wait([future], 1)
+                self.soon(start)
+                if interruption:
+                    self.soon(hurry)
+                while not (tasks and tasks[0].done()) and not self.loop.is_closed():
+                    ended.acquire(timeout=1)
+                break
             except BaseException as raised:
                 interruption = raised
-                self.soon(hurry)
         if interruption:
+            if tasks and tasks[0].done():
+                tasks[0].exception()  # or asyncio would log it
             raise interruption
-        if not future.done():
+        if not tasks or not tasks[0].done():
             raise StaleError("it is closed")
-        return future.result()
+        return tasks[0].result()
 
     async def finish(self) -> None:
         self.wake()
@@ -128,7 +133,7 @@ class Tasks:
             for task in self._background:
                 task.cancel()
             await asyncio.wait(self._background)
-        self._pool.shutdown(wait=False)
+        self._pool.shutdown()
 
 
 class Deadline:

@@ -4,8 +4,8 @@ import threading
 from contextlib import contextmanager
 
 import pytest
-from members import are_equal, blank_like, make_model, take, together
-from pairs import PATIENCE_S, wait_until
+from members import Members, are_equal, blank_like, make_model, take, together
+from pairs import PATIENCE_S, run_alone, wait_until
 from test_groups import Group
 from test_resharding import shards
 
@@ -122,3 +122,20 @@ def test_a_publisher_says_that_its_seed_is_of_no_use(members, caplog, seed, erro
     with pytest.raises(error, match=words):
         publisher.flush(PATIENCE_S)
     assert words in caplog.text
+
+
+def serve_from_another_thread():
+    def serve():
+        threading.main_thread().join()
+        model = make_model(shapes={"w": (1 << 23,)})
+        with Members() as members:
+            members.publisher().publish(model)
+            take(subscriber := members.subscriber(blank_like(model)))
+            assert are_equal(subscriber.tensors, model)
+
+    assert plait.Publisher  # what that imports cannot be imported once the main thread has returned
+    threading.Thread(target=serve).start()
+
+
+def test_members_work_after_the_main_thread_has_returned():
+    run_alone(serve_from_another_thread)

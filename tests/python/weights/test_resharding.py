@@ -166,3 +166,36 @@ def test_fifty_thousand_tensors_arrive(members):
         publisher.publish({f"expert.{i}": row for i, row in enumerate(whole)})
         take(subscriber)
         assert np.array_equal(received, whole)
+
+
+def test_thousands_of_shards_of_one_tensor_meet_in_any_order(members):
+    experts = make_model(shapes={"w": (3, 4096, 2)})["w"]
+    order = [*range(0, 4096, 2), *range(1, 4096, 2)]
+    whole, parts = np.zeros_like(experts), np.zeros_like(experts)
+
+    def one_by_one(tensor):
+        return [
+            plait.Shard(tensor[:, i : i + 1], start=(0, i, 0), shape=tensor.shape) for i in order
+        ]
+
+    members.publisher().publish({"w": one_by_one(experts)})
+    for tensors in ({"w": whole}, {"w": one_by_one(parts)}):
+        take(members.subscriber(tensors))
+    assert np.array_equal(whole, experts)
+    assert np.array_equal(parts, experts)
+
+
+def test_a_number_that_one_rank_skips_reaches_no_subscriber_of_anothers_tensors(members):
+    model = make_model()
+    publishers = [members.publisher(rank=rank, ranks=2) for rank in range(2)]
+    subscriber = members.subscriber(blank_like(model))
+    publishers[0].publish(model), publishers[1].publish({})
+    take(subscriber)
+    steps = subscriber._replica.store.steps
+    for version in (2, 3):
+        step(model, version)
+        publishers[0].publish(model)
+    publishers[1].publish({}, version=3)
+    assert take(subscriber).version == 3
+    assert 2 not in [each.key.number for each in steps]
+    assert are_equal(subscriber.tensors, model)

@@ -131,7 +131,7 @@ def test_an_update_gives_way_only_when_its_holder_waits_again_or_drops_it(member
 @pytest.mark.parametrize(
     ("change", "error", "words"),
     [
-        ({"missing": np.zeros(3)}, plait.NotFoundError, "'missing' is not published"),
+        ({"missing": np.zeros(3)}, plait.NotFoundError, "'missing': it is not published"),
         ({"model.norm": np.zeros(97, np.uint16)}, plait.NotFoundError, "but 'norm' is"),
         ({"norm": np.zeros(98, np.uint16)}, plait.InvalidError, r"'norm'.*\(97,\).*\(98,\)"),
         ({"norm": np.zeros(97, np.float16)}, plait.InvalidError, "'norm'.*uint16, not float16"),
