@@ -8,26 +8,33 @@ from __future__ import annotations
 import subprocess
 from argparse import Namespace
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 from bench.harness import ROOT, Network, Result, middle, output_of, report, spread, two_hosts
 from bench.nixl.cases import BEST_ON_RAILS, PLAIT, RAILS, Contender
 from bench.vllm.server import INSTALLED, PYTHON, Server, tokens
 
 MODEL = INSTALLED / "model"
-PROMPT_TOKENS = 1024
-ROUNDS = 21
-FLAGS = ["--dtype=bfloat16", "--max-model-len=2048", "--kv-cache-memory-bytes=200000000"]
+ROUNDS = 7
+FLAGS = ["--max-model-len=2304", "--kv-cache-memory-bytes=200000000"]
 TOKENIZE = """import sys, tokenizers
 print(*tokenizers.Tokenizer.from_file(sys.argv[1]).encode(open(sys.argv[2]).read()).ids)"""
 # The two hosts have one kernel, so UCX would otherwise share memory between them.
 UCX_ON_RAILS = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "eth1,eth2,eth3,eth4"}
 
 
-def real_prompt() -> list[int]:
+@dataclass(frozen=True)
+class Work:
+    pulls: bool
+    dtype: str
+    prompt_tokens: int
+
+
+def real_prompt(length: int) -> list[int]:
     """Of real text, so that the cache compresses no better than a user's."""
     text = ROOT / "LICENSE"
     listed = output_of([PYTHON, "-c", TOKENIZE, MODEL / "tokenizer.json", text]).split()
-    return [int(token) for token in listed[:PROMPT_TOKENS]]
+    return [int(token) for token in listed[:length]]
 
 
 def request(prefill: Server, decode: Server, initiator: Server, prompt: list[int]) -> Result:
@@ -43,18 +50,26 @@ def request(prefill: Server, decode: Server, initiator: Server, prompt: list[int
     return {"tokens": result, "ms": seconds * 1000, "mb": size / 1e6}
 
 
-def measure(network: Network, contender: Contender, pulls: bool, prompt: list[int]) -> list[Result]:
+def measure(network: Network, contender: Contender, work: Work) -> list[Result]:
+    prompt = real_prompt(work.prompt_tokens)
     with ExitStack() as running:
 
         def serve(host: str, address: str, role: str, *flags: str) -> Server:
             transfer = {
-                "kv_connector": "NixlConnector" if pulls else "NixlPushConnector",
+                "kv_connector": "NixlConnector" if work.pulls else "NixlPushConnector",
                 "kv_role": role,
                 "kv_connector_extra_config": {"backends": [contender.backend]},
             }
             env = UCX_ON_RAILS | contender.env
             place = (f"{network.name}-{host}", address)
-            server = Server(network.build, *place, MODEL, transfer, [*FLAGS, *flags], env)
+            server = Server(
+                network.build,
+                *place,
+                MODEL,
+                transfer,
+                [*FLAGS, f"--dtype={work.dtype}", *flags],
+                env,
+            )
             running.callback(server.kill)
             return server
 
@@ -63,23 +78,22 @@ def measure(network: Network, contender: Contender, pulls: bool, prompt: list[in
         decode = serve("b", "10.77.1.2", "kv_consumer")
         prefill.ready()
         decode.ready()
-        initiator = decode if pulls else prefill
+        initiator = decode if work.pulls else prefill
         # The first makes the handshake, and is not timed.
         return [request(prefill, decode, initiator, prompt) for _ in range(1 + ROUNDS)]
 
 
-def compare(options: Namespace, pulls: bool) -> None:
+def compare(options: Namespace, work: Work) -> None:
     subprocess.run([ROOT / "tools/install-vllm", "model"], check=True)
-    prompt = real_prompt()
     contenders = [PLAIT, Contender("vLLM's defaults"), BEST_ON_RAILS]
     with two_hosts(options.build, *RAILS) as network:
-        runs = [measure(network, each, pulls, prompt) for each in contenders]
-    # Round by round, since bfloat16 rounds otherwise once prefill has the prompt in its cache.
+        runs = [measure(network, each, work) for each in contenders]
+    # Round by round, since sums round otherwise once prefill has the prompt in its cache.
     outcomes = [[(result["tokens"], result["mb"]) for result in run] for run in runs]
     if any(outcome != outcomes[0] for outcome in outcomes):
         raise RuntimeError("the backends differ in their tokens or their bytes")
     ours, *theirs = (run[1:] for run in runs)
-    case = f"{'Pull' if pulls else 'Push'} of {ours[0]['mb']:.0f} MB, four 1gbit rails"
+    case = f"{'Pull' if work.pulls else 'Push'} of {ours[0]['mb']:.0f} MB of {work.dtype}, four 1gbit rails"
     report(f"{case}: PLAIT", spread(ours, "ms", "ms"))
     for contender, run in zip(contenders[1:], theirs, strict=True):
         report(f"{case}: UCX, {contender.label}", spread(run, "ms", "ms"))
@@ -88,11 +102,16 @@ def compare(options: Namespace, pulls: bool) -> None:
 
 
 def pull(options: Namespace) -> None:
-    compare(options, pulls=True)
+    compare(options, Work(pulls=True, dtype="float32", prompt_tokens=2048))
 
 
 def push(options: Namespace) -> None:
-    compare(options, pulls=False)
+    compare(options, Work(pulls=False, dtype="float32", prompt_tokens=2048))
 
 
-CASES = [pull, push]
+def short_pull(options: Namespace) -> None:
+    """bfloat16 is what servers use, but most CPUs take minutes over a long prompt in it."""
+    compare(options, Work(pulls=True, dtype="bfloat16", prompt_tokens=1024))
+
+
+CASES = [pull, push, short_pull]
