@@ -46,6 +46,9 @@ constexpr std::string_view signatures[] = {
 };
 /* NOLINTEND(bugprone-suspicious-missing-comma) */
 
+/* nixl_abi::Backend ends with two more that we leave to NIXL. */
+constexpr size_t our_functions = std::size(signatures) + 2;
+
 /* An object points past its table's offset and type, at the two destructors. */
 constexpr size_t header_entries = 2;
 constexpr size_t destructor_entries = 2;
@@ -103,6 +106,10 @@ VirtualTable::VirtualTable(const Installation &nixl)
     }
     auto is_nameless = [](const Slot &slot) { return slot.symbol.empty(); };
     if (slots.empty() || std::any_of(slots.begin(), slots.end(), is_nameless)) {
+        /* Our own table will then serve as it is, which the names that we have must bear out. */
+        for (size_t i = 0; i < slots.size(); i++)
+            if (i >= our_functions || (slots[i].ours >= 0 && size_t(slots[i].ours) != i))
+                throw mismatch("has other virtual functions, and does not name them all");
         slots.clear();
         warn_unchecked("the virtual functions of its backends");
         return;

@@ -156,6 +156,9 @@ using Memories = std::vector<nixl_mem_t>;
 /* Even with no macro, the functions are in another order, some are gone, and one is new. */
 struct nixlBackendEngine {
     virtual ~nixlBackendEngine() = default;
+#ifdef ONE_HIDDEN
+    [[gnu::visibility("hidden")]]
+#endif
     virtual int getPriority() const { return supportsRemote() ? 7 : 0; }
     virtual int genNotif(const string &, const string & MORE) const FAILS
     virtual int getNotifs(std::vector<std::pair<string, string>> &) FAILS

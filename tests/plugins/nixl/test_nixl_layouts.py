@@ -33,6 +33,7 @@ def test_functions_that_were_moved_removed_or_added_with_a_default_do_no_harm(co
     [
         ("NEW_REQUIRED", "requires flush()"),
         ("OTHER_ARGUMENTS", "has no genNotif("),
+        ("ONE_HIDDEN", "has other virtual functions, and does not name them all"),
         ("MEMORY_BY_REFERENCE", "has another result for getSupportedMems()"),
         ("SWAPPED_OPERATIONS", "gives another value to READ"),
         ("LENGTH_FIRST", "has other members in nixlBlobDesc"),
