@@ -121,6 +121,19 @@ def test_a_cache_that_others_can_change_is_passed_over(plugin_dir, tmp_path, ope
     assert run.stdout.startswith(f"{tmp_path}/plait-{os.geteuid()}/")
 
 
+@pytest.mark.parametrize("how", [as_fs_group_leaves_it, give_away])
+def test_an_inherited_result_that_others_can_change_is_not_followed(plugin_dir, tmp_path, how):
+    """As when vLLM copies its environment to a worker on another host."""
+    planted, inherited = tmp_path / "opt/planted/plugins", tmp_path / "inherited"
+    planted.mkdir(parents=True)
+    (planted / "libplugin_PLANTED.so").touch()
+    first = plugin_dir(NIXL_PLUGIN_DIR=planted, XDG_CACHE_HOME=inherited)
+    assert "libplugin_PLANTED.so" in plugins_in(first)
+    how(inherited / "plait")
+    run = plugin_dir(NIXL_PLUGIN_DIR=first.stdout.strip(), PATH=tmp_path)
+    assert plugins_in(run) == {"libplugin_PLAIT.so"}
+
+
 def test_a_sticky_volume_serves_again_after_fs_group_has_opened_it(plugin_dir, tmp_path):
     volume = tmp_path / "volume"
     volume.mkdir()

@@ -110,21 +110,6 @@ static void ask_python(struct path python, struct path *plugins)
         waitpid(child, NULL, 0);
 }
 
-/* What NIXL_PLUGIN_DIR names, or named before an earlier run's result replaced it; else empty. */
-static bool find_chosen(struct path *plugins)
-{
-    const char *named = getenv("NIXL_PLUGIN_DIR");
-    if (!named || !*named)
-        return true;
-    if (fnmatch("*/nixl-????????????????" OUR_PLUGINS, named, 0) == 0) {
-        if (!realpath(path_of("%s/" CHOSEN, named).text, plugins->text))
-            *plugins->text = 0;
-    } else if (!realpath(named, plugins->text)) {
-        return fail("NIXL_PLUGIN_DIR is %s: %s", named, strerror(errno));
-    }
-    return true;
-}
-
 /* Whoever can write here can run code in every process that uses NIXL. */
 static bool is_own_directory(struct path path)
 {
@@ -159,6 +144,29 @@ static bool is_safe_parent(struct path *directory)
             return false;
         if (status.st_mode & 022 && !(status.st_mode & S_ISVTX))
             return false;
+    }
+    return true;
+}
+
+static bool is_named_like_a_result(const char *path)
+{
+    return fnmatch("*/nixl-????????????????" OUR_PLUGINS, path, 0) == 0;
+}
+
+/* What NIXL_PLUGIN_DIR names, or named before an earlier run's result replaced it; else empty.
+ * Launchers copy that result to other hosts, where anyone may have made the same path. */
+static bool find_chosen(struct path *plugins)
+{
+    const char *named = getenv("NIXL_PLUGIN_DIR");
+    if (!named || !*named)
+        return true;
+    if (is_named_like_a_result(named)) {
+        struct path earlier = path_of("%s", named);
+        if (!is_safe_parent(&earlier) || !is_named_like_a_result(earlier.text) ||
+            !realpath(path_of("%s/" CHOSEN, earlier.text).text, plugins->text))
+            *plugins->text = 0;
+    } else if (!realpath(named, plugins->text)) {
+        return fail("NIXL_PLUGIN_DIR is %s: %s", named, strerror(errno));
     }
     return true;
 }
