@@ -43,7 +43,7 @@ class Destinations:
     def _add_whole(self, parameter: ParamMeta) -> None:
         tensor = torch.empty(parameter.shape, dtype=parameter.dtype, device="cpu")
         self._whole[parameter.name] = tensor
-        self.shards[parameter.name] = [plait.Shard(tensor, start=(0,) * tensor.ndim)]
+        self._want(parameter, tensor, (0,) * tensor.ndim)
 
     def _add_part(
         self, parameter: ParamMeta, box: tuple[tuple[int, int], ...], target: torch.Tensor
@@ -53,7 +53,11 @@ class Destinations:
         if target.dtype != parameter.dtype or target.shape != shape:
             received = torch.empty(shape, dtype=parameter.dtype, device="cpu")
             self._copies.append((target, received.view(target.shape)))
-        shard = plait.Shard(received, start=tuple(start for start, _ in box))
+        self._want(parameter, received, tuple(start for start, _ in box))
+
+    def _want(self, parameter: ParamMeta, tensor: torch.Tensor, start: tuple[int, ...]) -> None:
+        # Without the shape, a corner of a larger tensor would pass for it.
+        shard = plait.Shard(tensor, start=start, shape=parameter.shape)
         self.shards.setdefault(parameter.name, []).append(shard)
 
     def load(self) -> None:

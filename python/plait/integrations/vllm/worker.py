@@ -29,7 +29,7 @@ class PlaitInitInfo(WeightTransferInitInfo):  # type: ignore[misc]
     name: str  # the publisher's
     tensors: list[tuple[str, str, list[int]]]  # each one's name, dtype and whole shape
     seeds: list[str] = field(default_factory=list)  # addresses, or "etcd"
-    metadata: str = ""  # or else a member's agent.metadata(), in base64
+    metadata: str = field(default="", repr=False)  # or else a member's agent.metadata(), in base64
     timeout: float = 300
 
 
@@ -76,10 +76,10 @@ class PlaitWorkerEngine(WeightTransferEngine):  # type: ignore[misc]
     def start_weight_update(self) -> None:
         if not self._agent:
             raise RuntimeError("call init_weight_transfer_engine first")
-        reload.start_reload(self.model)
         if self._subscriber:
             return
         # vLLM can tell where a checkpoint's values go only during a reload.
+        reload.start_reload(self.model)
         self._destinations = Destinations(self.model, self._parameters)
         self._subscriber = plait.Subscriber(
             self._agent, self._info.name, self._destinations.shards, self._seeds, **self._group
@@ -98,6 +98,8 @@ class PlaitWorkerEngine(WeightTransferEngine):  # type: ignore[misc]
         if info.version is not None and update.version != info.version:
             update.discard()
             raise RuntimeError(f"version {info.version} has been replaced by {update.version}")
+        # It spoils the model, which must stay fit to serve if no version comes. It may be repeated.
+        reload.start_reload(self.model)
         update.commit(timeout=self._info.timeout)
         self._destinations.load()
         how = "as a delta" if update.is_delta else "whole"
