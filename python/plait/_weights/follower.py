@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import (
     Error,
@@ -20,7 +20,15 @@ from .._errors import (
 from .documents import Document, Holdings, Manifest, Origin, read_roster
 from .download import Download, WrongDeltaError
 from .hub import log
-from .messages import PUBLISHERS, Card, Cut, GetCut, GetHoldings, Holds, Key, Offer
+from .messages import Card, Key, Offer
+from .origins import (
+    Answer,
+    ask_for_section,
+    ask_for_version,
+    find_strangers,
+    gather,
+    is_worth_a_delta,
+)
 from .plan import Plan, Section, plan_name
 from .swarm import Hesitation, export_of
 
@@ -34,10 +42,6 @@ _STALL_S, _LONGEST_STALL_S = 2.0, 64.0
 _DELTA_GRACE_S = 1.0
 _FIRST_REST_S, _LONGEST_REST_S = 0.2, 8.0
 _MOST_RESTS = 256
-_STRANGERS_S = 1.0
-_MOST_STRANGERS = 512
-
-_Result = TypeVar("_Result")
 
 
 class Attempt(NamedTuple):
@@ -45,23 +49,6 @@ class Attempt(NamedTuple):
 
     way: str
     key: Key
-
-
-class _Part(NamedTuple):
-    section: Section
-    card: Card
-    manifest: Manifest
-    export: str
-
-
-async def _gather(work: Iterable[Awaitable[_Result]]) -> list[_Result]:
-    """The first failure cancels the rest."""
-    tasks = [asyncio.ensure_future(each) for each in work]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
 
 
 class Follower:
@@ -224,7 +211,7 @@ class Follower:
         if self._plan and self._plan.name == plan_name(names):
             return self._plan
         asked = dict(zip(names, holders, strict=True))
-        fetched = await _gather(replica.fetch(name, cards) for name, cards in asked.items())
+        fetched = await gather(replica.fetch(name, cards) for name, cards in asked.items())
         documents = dict(zip(asked, fetched, strict=True))
 
         def make() -> Plan:
@@ -266,54 +253,6 @@ class Follower:
         self._roster = await self._replica.fetch(release.roster, holders)
         return read_roster(self._roster)
 
-    async def _cut(self, origin: Origin, section: Section, key: Key, base: Key | None) -> _Part:
-        replica, spans = self._replica, None
-        if section.cut:
-            spans = replica.share(section.cut)
-        request = GetCut(0, key, base, origin.holdings, spans, section.slabs)
-        cut, _ = await replica.ask(origin.card, request, Cut)
-        manifest = Manifest(await replica.fetch(cut.manifest, [origin.card]))
-        is_right = manifest.base and manifest.base.number == base.number if base else True
-        if manifest.slabs != section.slabs or not is_right:
-            raise ProtocolError(f"the manifest from {origin.card} is not the one asked for")
-        return _Part(section, origin.card, manifest, cut.export)
-
-    async def _cuts(
-        self, plan: Plan, origins: Sequence[Origin], key: Key, base: Key | None
-    ) -> tuple[Manifest, list[_Part]]:
-        """With a `base`, of the version that follows it, which may be an earlier one than `key`."""
-        parts = await _gather(
-            self._cut(origins[section.origin], section, key, base) for section in plan.sections
-        )
-        manifests = [part.manifest for part in parts]
-        numbers = {manifest.key.number for manifest in manifests} or {key.number}
-        if len(numbers) > 1 or (min(numbers) <= base.number if base else key.number not in numbers):
-            raise NotFoundError("the ranks did not all publish the same versions")
-        if base and key.number not in numbers:
-            await self._check_other_ranks(plan, origins, base, min(numbers))
-        bases = {manifest.base and manifest.base.number for manifest in manifests}
-        counts = b"".join(manifest.counts for manifest in manifests)
-        digests = b"".join(manifest.digests for manifest in manifests)
-        key, common = Key(key.epoch, numbers.pop()), bases.pop() if len(bases) == 1 else None
-        if common is not None:
-            manifest = Manifest.make(key, plan.holdings, digests, Key(key.epoch, common), counts)
-            if _is_worth_a_delta(plan, manifest):
-                return manifest, parts
-        return Manifest.make(key, plan.holdings, digests), parts
-
-    async def _check_other_ranks(
-        self, plan: Plan, origins: Sequence[Origin], base: Key, number: int
-    ) -> None:
-        """A step on the way to a release is a version only if they have published it too."""
-        asked = {section.origin for section in plan.sections}
-        answers = await _gather(
-            self._replica.ask(origin.card, GetCut(0, base, base, origin.holdings, None, 0), Cut)
-            for rank, origin in enumerate(origins)
-            if rank not in asked
-        )
-        if any(cut.number != number for cut, _ in answers):
-            raise NotFoundError("the ranks did not all publish the same versions")
-
     async def _from_origins(self, origins: Sequence[Origin], key: Key) -> None:
         try:
             plan = await self._plan_of(origins)
@@ -324,38 +263,19 @@ class Follower:
         if base and base.epoch == key.epoch and base != self._wrong_delta:
             with suppress(NotFoundError):
                 if steps[-1].layout.name == plan.name:
-                    manifest, parts = await self._cuts(plan, origins, key, base)
+                    manifest, parts = await ask_for_version(self._replica, plan, origins, key, base)
                     if manifest.base:
                         return await self._download(plan, manifest, True, parts)
-        manifest, parts = await self._cuts(plan, origins, key, None)
+        manifest, parts = await ask_for_version(self._replica, plan, origins, key, None)
         await self._download(plan, manifest, False, parts)
 
     async def _plan_of(self, origins: Sequence[Origin]) -> Plan:
         names = [origin.holdings for origin in origins]
         return await self._plan_for(names, [[origin.card] for origin in origins])
 
-    async def _strangers(self) -> dict[Key, dict[str, Origin]]:
-        """For each version, a holder of each other layout."""
-        overlay, replica = self._overlay, self._replica
-        cards = {each.card.id: each.card for each in overlay.neighbours.values()}
-        for layout in overlay.directory.layouts():
-            cards |= {card.id: card for card in overlay.directory.shuffled(layout)[:4]}
-        found: dict[Key, dict[str, Origin]] = {}
-
-        async def ask(card: Card) -> None:
-            with suppress(Error, TimeoutError):
-                async with asyncio.timeout(_STRANGERS_S):
-                    holds, _ = await replica.ask(card, GetHoldings(0), Holds)
-                found.setdefault(holds.key, {})[card.layout] = Origin(card, holds.holdings)
-
-        own = (PUBLISHERS, replica.card.layout)
-        others = [card for card in cards.values() if card.layout not in own]
-        await _gather(map(ask, others[:_MOST_STRANGERS]))
-        return found
-
     async def _from_strangers(self, newest: Key) -> None:
         failure: Error = NotFoundError("the publisher is gone, and no replica has the version")
-        found, held = await self._strangers(), self._store.key
+        found, held = await find_strangers(self._replica), self._store.key
         for key in sorted((key for key in found if held is None or key > held), reverse=True):
             origins = [found[key][layout] for layout in sorted(found[key])]
             try:
@@ -368,15 +288,15 @@ class Follower:
                     f"the publisher is gone, and at the replicas {misfit.cause}"
                 )
                 continue
-            manifest, parts = await self._cuts(plan, origins, key, None)
+            manifest, parts = await ask_for_version(self._replica, plan, origins, key, None)
             return await self._download(plan, manifest, False, parts)
         raise failure
 
     async def _download(
-        self, plan: Plan, manifest: Manifest, is_delta: bool, parts: list[_Part]
+        self, plan: Plan, manifest: Manifest, is_delta: bool, parts: list[Answer]
     ) -> None:
         replica, store = self._replica, self._store
-        if manifest.slabs != plan.slabs or (is_delta and not _is_worth_a_delta(plan, manifest)):
+        if manifest.slabs != plan.slabs or (is_delta and not is_worth_a_delta(plan, manifest)):
             raise ProtocolError("a manifest does not fit the tensors")
         await store.settle()
         if not self.download or not self.download.is_for(plan, manifest, is_delta):
@@ -403,7 +323,7 @@ class Follower:
 
         async def join(origin: Origin, section: Section) -> None:
             with suppress(Error):
-                part = await self._cut(origin, section, manifest.key, base)
+                part = await ask_for_section(self._replica, origin, section, manifest.key, base)
                 if part.manifest.key.number == manifest.key.number:
                     download.add_origin(section, part.card, part.export)
 
@@ -415,7 +335,7 @@ class Follower:
                     origins = await self._publisher()
                     is_same = tuple(origin.holdings for origin in origins) == download.plan.holdings
                     if is_same and release.key.epoch == manifest.key.epoch:
-                        await _gather(
+                        await gather(
                             join(origins[section.origin], section)
                             for section in download.plan.sections
                             if origins[section.origin].card.id not in download.origins
@@ -431,8 +351,3 @@ class _MisfitError(ProtocolError):
     def __init__(self, cause: Error) -> None:
         super().__init__(str(cause))
         self.cause = cause
-
-
-def _is_worth_a_delta(plan: Plan, manifest: Manifest) -> bool:
-    """A snapshot compresses better than a delta does."""
-    return manifest.base is not None and 2 * manifest.delta_bytes <= plan.nbytes
