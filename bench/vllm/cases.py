@@ -93,7 +93,8 @@ def compare(options: Namespace, work: Work) -> None:
     if any(outcome != outcomes[0] for outcome in outcomes):
         raise RuntimeError("the backends differ in their tokens or their bytes")
     ours, *theirs = (run[1:] for run in runs)
-    case = f"{'Pull' if work.pulls else 'Push'} of {ours[0]['mb']:.0f} MB of {work.dtype}, four 1gbit rails"
+    mode = "Pull" if work.pulls else "Push"
+    case = f"{mode} of {ours[0]['mb']:.0f} MB of {work.dtype}, four 1gbit rails"
     report(f"{case}: PLAIT", spread(ours, "ms", "ms"))
     for contender, run in zip(contenders[1:], theirs, strict=True):
         report(f"{case}: UCX, {contender.label}", spread(run, "ms", "ms"))
