@@ -19,7 +19,7 @@ from .hub import log
 from .messages import Card, Key, Offer, Want, from_hex
 from .plan import Plan, Section
 from .slabs import Snapshot, allocate
-from .spans import CHANGE_BYTES, DIGEST_BYTES, SLAB_BYTES, Range, slabs_in
+from .spans import CHANGE_BYTES, DIGEST_BYTES, SLAB_BYTES, Range
 from .store import LEASE_S, Copy, Served, Step
 from .swarm import Swarm, block_bytes
 
@@ -39,7 +39,7 @@ class Block(NamedTuple):
 
 
 def _snapshot_blocks(plan: Plan) -> Iterator[Block]:
-    size = slabs_in(block_bytes(plan.nbytes))
+    size = block_bytes(plan.nbytes) // SLAB_BYTES
     for section in plan.sections:
         end = section.first * SLAB_BYTES + section.nbytes
         for first in range(section.first, section.first + section.slabs, size):

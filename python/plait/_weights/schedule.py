@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 # Keeps a fast source busy while completions wait for the interpreter.
 _HORIZON_S = 0.02
-_FEWEST_READS, _MOST_READS = 4, 64
+_FEWEST_READS, _MOST_READS = 6, 64
 _FIRST_PATIENCE_S = 0.5
 _FIRST_REST_S, _LONGEST_REST_S = 1.0, 16.0
 _ORIGINS_AT_ONCE = 16
