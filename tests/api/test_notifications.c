@@ -201,7 +201,8 @@ static void a_return_address_reaches_the_sender_and_gives_no_metadata(void **sta
     const uint8_t zeros[PLAIT_ADDRESS_SIZE] = {0};
     assert_error(plait_connect_back(pair->b.agent, "A", zeros, &sender), PLAIT_ERR_PROTOCOL,
                  "return address");
-    assert_error(plait_connect_back(pair->b.agent, "A", NULL, &sender), PLAIT_ERR_INVALID, "backend");
+    assert_error(plait_connect_back(pair->b.agent, "A", NULL, &sender), PLAIT_ERR_INVALID,
+                 "backend");
 
     /* A stream's address has the same form, and there the token would be the agent's own. */
     plait_stream *stream = NULL;

@@ -3,6 +3,8 @@
 #include "base/util.h"
 #include "fuzz/harness.h"
 
+#include <string.h>
+
 enum {
     SLAB = PLAIT_SLAB_BYTES,
     SLABS = 2,

@@ -14,16 +14,18 @@ static bool find_changes(struct slab_job *job, uint64_t i, const uint8_t *bytes,
     return true;
 }
 
+static uint8_t *snapshot_of(const struct slab_job *job, uint64_t i)
+{
+    return (uint8_t *)job->slabs.snapshot + i * SLAB_BYTES;
+}
+
 /* `scratch` has room for two slabs. False if memory ran out. */
 static bool run_slab(struct slab_job *job, uint64_t i, uint8_t *scratch)
 {
     const plait_slabs *slabs = &job->slabs;
     struct slab slab = slab_at(slabs->spans, slabs->span_count, slabs->first + i);
-    uint8_t *snapshot = NULL;
-    if (slabs->snapshot)
-        snapshot = (uint8_t *)slabs->snapshot + i * SLAB_BYTES;
     if (job->step == DELTA_LOAD) {
-        slab_write(slab, snapshot);
+        slab_write(slab, snapshot_of(job, i));
         return true;
     }
     if (job->step == DELTA_APPLY) {
@@ -32,18 +34,20 @@ static bool run_slab(struct slab_job *job, uint64_t i, uint8_t *scratch)
         return true;
     }
     const uint8_t *bytes = slab_read(slab, (uintptr_t)job->source, scratch);
-    const uint8_t *base = snapshot;
+    const uint8_t *base = NULL;
     if (job->step == DELTA_SAVE) {
         /* The digest is of the copy, so that the two agree even if the tensors are being written.
          */
-        bytes = memcpy(snapshot, bytes, SLAB_BYTES);
+        bytes = memcpy(snapshot_of(job, i), bytes, SLAB_BYTES);
     } else if (job->delta) {
         base = bytes;
         bytes = memcpy(scratch + SLAB_BYTES, base, SLAB_BYTES);
         slab_apply_cut(slab, job->delta, scratch + SLAB_BYTES);
+    } else if (job->step == DELTA_COUNT) {
+        base = snapshot_of(job, i);
     }
     slabs->digests[i] = slab_digest(bytes);
-    return job->step != DELTA_COUNT || find_changes(job, i, bytes, base);
+    return !base || find_changes(job, i, bytes, base);
 }
 
 plait_status job_run_on_cpu(struct slab_job *job, struct error *error)
