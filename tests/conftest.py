@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -19,6 +20,11 @@ def has_gpu():
         return False
     listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
     return listing.stdout.startswith("GPU ")
+
+
+def pytest_configure():
+    """A shell starts a background job with Ctrl-C ignored, and several tests send it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
