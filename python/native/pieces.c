@@ -334,7 +334,7 @@ static PyObject *pieces_join(PyObject *Py_UNUSED(module), PyObject *tuple)
     if (!PyTuple_Check(tuple))
         return PyErr_Format(PyExc_TypeError, "expected a tuple of lists");
     Py_ssize_t count = PyTuple_Size(tuple);
-    plait_pieces **lists = count < 0 ? NULL : allocate(count, sizeof *lists);
+    plait_pieces **lists = allocate(count, sizeof *lists);
     bool valid = lists != NULL;
     bool read_only = false;
     for (Py_ssize_t i = 0; valid && i < count; i++) {

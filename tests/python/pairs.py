@@ -40,6 +40,14 @@ class Pair:
         self.target.close()
 
 
+def is_invalidated(peer):
+    try:
+        peer.region("text")
+    except plait.StaleError:
+        return True
+    return False
+
+
 def wait_until(condition):
     deadline = time.monotonic() + PATIENCE_S
     while not condition():

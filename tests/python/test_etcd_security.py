@@ -21,7 +21,7 @@ from etcd_cluster import (
     free_ports,
     openssl,
 )
-from pairs import PATIENCE_S, wait_until
+from pairs import PATIENCE_S, is_invalidated, wait_until
 
 import plait
 
@@ -78,14 +78,6 @@ def find(agent, name):
     agent.read(agent.register(received), peer.region("text")).wait(PATIENCE_S)
     assert received == b"hello"
     return peer
-
-
-def is_invalidated(peer):
-    try:
-        peer.region("text")
-    except plait.StaleError:
-        return True
-    return False
 
 
 def meet_and_part(cluster, **changes):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from etcd_cluster import DIRECT, free_ports
-from pairs import PATIENCE_S, wait_until
+from pairs import PATIENCE_S, is_invalidated, wait_until
 
 import plait
 
@@ -31,14 +31,6 @@ def read_text(agent, peer):
     received = bytearray(5)
     agent.read(agent.register(received), peer.region("text")).wait(PATIENCE_S)
     return received
-
-
-def is_invalidated(peer):
-    try:
-        peer.region("text")
-    except plait.StaleError:
-        return True
-    return False
 
 
 @pytest.mark.parametrize("place", ["etcd", "listener"])

@@ -17,6 +17,7 @@ from .._errors import (
     ProtocolError,
     UnreachableError,
 )
+from .backoff import Backoff
 from .documents import Document, Holdings, Manifest, Origin, read_roster
 from .download import Download, WrongDeltaError
 from .hub import log
@@ -54,14 +55,13 @@ class Attempt(NamedTuple):
 class Follower:
     def __init__(self, replica: Replica) -> None:
         self.download: Download | None = None
-        self.attempt: Attempt | None = None
         self.misfit: tuple[Key, Error] | None = None  # the tensors do not fit this version
         self.failure: Error | None = None  # the latest, for a wait that times out
         self.hesitation = Hesitation(replica.overlay, replica.chance)
         self._replica, self._overlay, self._store = replica, replica.overlay, replica.store
         self._plan: Plan | None = None
         self._roster: Document | None = None
-        self._rests: dict[Attempt, tuple[float, float]] = {}
+        self._rests = Backoff(_FIRST_REST_S, _LONGEST_REST_S, _MOST_RESTS)
         self._wrong_delta: Key | None = None  # the base of one
         self._stall_s = _STALL_S
         self._is_planning = False
@@ -125,7 +125,7 @@ class Follower:
         if not newest or self.why_unfit():
             return None
         for attempt in self._candidates(newest, now):
-            if attempt != other_than and self._rests.get(attempt, (now, 0))[0] <= now:
+            if attempt != other_than and not self._rests.is_paused(attempt, now):
                 return attempt
         return None
 
@@ -141,12 +141,6 @@ class Follower:
                 await tasks.changed()
                 self.hesitation.restart(time.monotonic())
 
-    def _rest(self, attempt: Attempt) -> None:
-        _, rest_s = self._rests.pop(attempt, (0, _FIRST_REST_S))
-        self._rests[attempt] = time.monotonic() + rest_s, min(2 * rest_s, _LONGEST_REST_S)
-        if len(self._rests) > _MOST_RESTS:
-            del self._rests[next(iter(self._rests))]
-
     def _must_give_up(self, attempt: Attempt, began: float) -> bool:
         """One that gets nowhere gives way to another. In the end it starts afresh in any case."""
         now = time.monotonic()
@@ -158,7 +152,7 @@ class Follower:
 
     async def _supervise(self, attempt: Attempt) -> None:
         replica, began = self._replica, time.monotonic()
-        self.attempt, task = attempt, replica.tasks.spawn(self._make(attempt))
+        task = replica.tasks.spawn(self._make(attempt))
         while not task.done():
             if self._is_planning:
                 replica.progressed()
@@ -168,9 +162,8 @@ class Follower:
                 task.cancel()
                 await asyncio.wait([task])
             await asyncio.wait([task], timeout=_TICK_S)
-        self.attempt = None
         if task.cancelled() or task.exception():
-            self._rest(attempt)
+            self._rests.pause(attempt, time.monotonic())
             if not task.cancelled() and isinstance(failure := task.exception(), Error):
                 log.debug("weights %r: %s failed: %s", replica.channel, attempt, failure)
                 self.failure = failure

@@ -297,8 +297,7 @@ class Member:
             steps = [step for step in store.steps if step.delta and step.manifest.base == base]
         else:
             store.lease(asker.id, key)
-            steps = [copy.step for copy in store.copies() if copy.step] + list(store.steps)[-1:]
-            steps = [step for step in steps if step.key == key]
+            steps = [step for step in store.whole_steps() if step.key == key]
         if not steps or self.holdings_of(steps[0]).name != request.holdings:
             raise NotFoundError("it no longer has that version")
         return steps[0]

@@ -12,6 +12,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from .backoff import Backoff
 from .directory import Directory
 from .documents import MAX_RANKS
 from .messages import (
@@ -65,7 +66,7 @@ class Overlay:
         self.release: Release | None = None
         self._send, self._state_for, self._chance = send, state_for, chance
         self._greeted: dict[int, tuple[Card, float]] = {}
-        self._pauses: dict[int, tuple[float, float]] = {}  # until when, and how long the next is
+        self._backoff = Backoff(_FIRST_PAUSE_S, _LONGEST_PAUSE_S, _MOST_PAUSES)
         self._ranks: dict[int, Card] = {}  # the latest sibling known for each rank
         self.is_displaced = False  # its siblings have another of its rank
         self._lost_layouts: set[str] = set()
@@ -118,7 +119,7 @@ class Overlay:
     def greet(self, card: Card, now: float, *, urgent: bool = False) -> bool:
         if card.id == self.card.id or card.id in self.neighbours or card.id in self._greeted:
             return False
-        if not urgent and self._pauses.get(card.id, (now, 0))[0] > now:
+        if not urgent and self._backoff.is_paused(card.id, now):
             return False
         self._greeted[card.id] = card, now
         self._send(card, self.hello(urgent))
@@ -224,7 +225,7 @@ class Overlay:
         self._meet(card)
         if not welcome.accepted:
             self.is_displaced |= self.is_sibling(card)
-            self._pause(card.id, now)
+            self._backoff.pause(card.id, now)
         elif len(self.neighbours) >= MAX_NEIGHBOURS:
             self._send(card, Bye(False))
         else:
@@ -237,25 +238,19 @@ class Overlay:
     def _add(self, card: Card, now: float) -> None:
         """Either end may have forgotten the other, so a greeting has all said again."""
         self._greeted.pop(card.id, None)
-        self._pauses.pop(card.id, None)
+        self._backoff.forget(card.id)
         self._lost_layouts.discard(card.layout)
         self.is_displaced &= not self.is_sibling(card)
         neighbour = self.neighbours.setdefault(card.id, Neighbour(card, now))
         neighbour.heard_at, neighbour.told, neighbour.told_have = now, None, None
         self._tell(neighbour, now)
 
-    def _pause(self, member: int, now: float) -> None:
-        _, pause_s = self._pauses.pop(member, (0, _FIRST_PAUSE_S))
-        self._pauses[member] = now + pause_s, min(2 * pause_s, _LONGEST_PAUSE_S)
-        if len(self._pauses) > _MOST_PAUSES:
-            del self._pauses[next(iter(self._pauses))]
-
     def drop(self, member: int, *, for_good: bool = False) -> None:
         if neighbour := self.neighbours.pop(member, None):
             self._send(neighbour.card, Bye(for_good))
 
     def lose(self, member: int, now: float, *, for_good: bool) -> None:
-        self._pause(member, now)
+        self._backoff.pause(member, now)
         card, _ = self._greeted.pop(member, (None, 0))
         if neighbour := self.neighbours.pop(member, None):
             card = neighbour.card

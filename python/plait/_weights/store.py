@@ -126,6 +126,11 @@ class Store:
     def copies(self) -> list[Copy]:
         return [copy for copy in (self.current, self.spare) if copy and copy.step]
 
+    def whole_steps(self) -> list[Step]:
+        """The versions that can be read whole, the latest once it has settled."""
+        steps = [copy.step for copy in self.copies() if copy.step]
+        return list(dict.fromkeys(steps + list(self.steps)[-1:]))
+
     def copy_of(self, key: Key) -> Copy | None:
         return next((copy for copy in self.copies() if copy.step and copy.step.key == key), None)
 

@@ -94,12 +94,9 @@ class Trainer(Member):
         return step.layout
 
     def _published(self) -> tuple[Published, ...]:
-        steps = [copy.step for copy in self.store.copies() if copy.step] + list(self.store.steps)[
-            -1:
-        ]
         return tuple(
             Published(step.key.number, self.share(self.holdings_of(step)))
-            for step in dict.fromkeys(steps)
+            for step in self.store.whole_steps()
             if step.key.number > self._spent
         )
 
