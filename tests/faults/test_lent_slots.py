@@ -126,11 +126,12 @@ def test_readers_whose_host_vanishes_give_their_slots_back(rails, stage, tmp_pat
         rails.mend(1)
 
 
+@pytest.mark.parametrize("encrypt", ["false"], indirect=True)
 def test_a_reader_that_was_idle_leaves_spares_for_those_that_read(stage):
     """What it read before a pause does not show that it reads now."""
-    source = stage.local("source", encrypt="false")
+    source = stage.local("source", peer_timeout="never")
     on_gpu = Buffer(source, CHURN, "gpu")
-    readers = [stage.local("reader", encrypt="false", channels=16) for _ in range(3)]
+    readers = [stage.local("reader", channels=16) for _ in range(3)]
     healthy, *stalling = (link(reader, Buffer(reader, CHURN), on_gpu) for reader in readers)
     for lane in stalling:
         lane.move("read", notify=False)
@@ -141,5 +142,10 @@ def test_a_reader_that_was_idle_leaves_spares_for_those_that_read(stage):
         lane.local.agent.process.suspend()
         source.process.resume()
         time.sleep(0.1)  # likewise for the answers
-    assert healthy.prepare("read", notify=False).post().wait() == "ok"
-    assert healthy.transfer.was_lent()
+
+    def is_lent_to():
+        """A read shows nothing of its reader if every request comes before the first answer."""
+        assert healthy.prepare("read", notify=False).post().wait() == "ok"
+        return healthy.transfer.was_lent()
+
+    wait_until(is_lent_to, "the reader that reads gets a spare")
