@@ -145,3 +145,22 @@ def test_a_sticky_volume_serves_again_after_fs_group_has_opened_it(plugin_dir, t
     run = plugin_dir(**places)
     assert plugins_in(run) == {"libplugin_PLAIT.so"}
     assert run.stdout.startswith(f"{volume}/plait-{os.geteuid()}-")
+
+
+def test_another_users_directory_is_not_taken_for_roots_in_a_user_namespace(build_dir):
+    """There both have the same number."""
+    if os.geteuid() != 0:
+        pytest.skip("needs root, to act as other users")
+    script = """
+        mount -t tmpfs -o mode=755 homes /home
+        mkdir -p /home/build /home/theirs/cache /home/mine
+        mount --no-canonicalize --bind . /home/build
+        chown 12345 /home/theirs
+        chown 23456 /home/theirs/cache /home/mine
+        exec setpriv --reuid=23456 --regid=23456 --clear-groups unshare --map-current-user \\
+            env -i PATH=/home/mine LD_LIBRARY_PATH=/home/build/lib TMPDIR=/home/mine \\
+            XDG_CACHE_HOME=/home/theirs/cache /home/build/bin/plait nixl-plugin-dir
+    """
+    command = ["unshare", "--mount", "sh", "-ec", script]
+    run = subprocess.run(command, cwd=build_dir, capture_output=True, text=True, timeout=120)
+    assert run.stdout.startswith("/home/mine/plait-23456/"), run.stderr

@@ -126,21 +126,31 @@ static bool make_own_directory(struct path path)
     return true;
 }
 
+/* In a user namespace root has the number that owns "/", but so has every other user who is not
+ * mapped there. It can be taken for root's only on the system's own directories. */
+static bool belongs_to_root(const char *directory, uid_t owner)
+{
+    static const char *const systems[] = {"/home", "/tmp", "/dev", "/dev/shm"};
+    struct stat root;
+    for (size_t i = 0; i < COUNT_OF(systems); i++)
+        if (strcmp(directory, systems[i]) == 0 && stat("/", &root) == 0 && owner == root.st_uid)
+            return true;
+    return owner == 0;
+}
+
 /* Resolves `directory`, and says whether what we make in it stays ours: whoever can write to a
- * directory above can put their own in its place, unless that one is sticky. In a user namespace
- * root has another number, but still owns "/". */
+ * directory above can put their own in its place, unless that one is sticky. */
 static bool is_safe_parent(struct path *directory)
 {
     struct path above;
-    struct stat root;
-    if (!realpath(directory->text, above.text) || stat("/", &root) != 0)
+    if (!realpath(directory->text, above.text))
         return false;
     *directory = above;
     for (char *slash; (slash = strrchr(above.text, '/')); *slash = 0) {
         struct stat status;
         if (stat(above.text, &status) != 0)
             return false;
-        if (status.st_uid != geteuid() && status.st_uid != 0 && status.st_uid != root.st_uid)
+        if (status.st_uid != geteuid() && !belongs_to_root(above.text, status.st_uid))
             return false;
         if (status.st_mode & 022 && !(status.st_mode & S_ISVTX))
             return false;
