@@ -1,4 +1,4 @@
-"""Updates that the shared servers cannot show: lone_worker.py."""
+"""Updates that the shared servers cannot show: lone_worker.py and slow_worker.py."""
 
 import re
 import subprocess
@@ -10,12 +10,20 @@ from faults.rails import why_no_namespaces
 from bench.vllm.server import PYTHON, environment
 
 
-def test_a_tied_and_padded_model_is_updated_and_outlives_a_refused_version(build_dir, tmp_path):
+def run_script(name, build_dir, *arguments):
     if reason := why_no_namespaces():
         pytest.skip(reason)
     cut_off = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    command = [*cut_off, PYTHON, Path(__file__).with_name("lone_worker.py"), tmp_path]
+    command = [*cut_off, PYTHON, Path(__file__).with_name(name), *arguments]
     env = environment(build_dir) | {"PLAIT_BIND": "127.0.0.1:0"}
     run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=240)
     assert run.returncode == 0, run.stderr
-    assert re.findall(r"passed (\w+)$", run.stdout, re.M) == ["direct", "layerwise"]
+    return re.findall(r"passed (\w+)$", run.stdout, re.M)
+
+
+def test_a_tied_and_padded_model_is_updated_and_outlives_a_refused_version(build_dir, tmp_path):
+    assert run_script("lone_worker.py", build_dir, tmp_path) == ["direct", "layerwise"]
+
+
+def test_no_trainer_rank_leaves_before_a_slow_worker_has_subscribed(build_dir):
+    assert run_script("slow_worker.py", build_dir) == ["quick", "slow"]

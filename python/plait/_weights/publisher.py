@@ -106,6 +106,10 @@ class Publisher:
         deadline = Deadline(trainer.tasks, _waiting.deadline_after(timeout))
         trainer.tasks.call(partial(trainer.flush, deadline), deadline.hurry)
 
+    def _expect_subscribers(self, expects: bool) -> None:
+        trainer = self._trainer
+        trainer.tasks.call(partial(trainer.expect_subscribers, expects), lambda: None)
+
     def close(self) -> None:
         """Leaves the others, and frees the host memory. Subscribers still serve what they have."""
         self._trainer.close()

@@ -63,6 +63,7 @@ class Trainer(Member):
         self._on_roster: set[int] = set()
         self._latest = -1  # that this rank has published
         self._delivered: Key | None = None
+        self._expects_subscribers = False
         self._lagging: tuple[int, ...] = ()
         # What an earlier rank 0 released must not meet a later one's version of the same number.
         self._spent = -1
@@ -161,8 +162,13 @@ class Trainer(Member):
             layout, state = neighbour.card.layout, neighbour.state
             if layout != PUBLISHERS and not state.failed:
                 layouts[layout] = layouts.get(layout, False) or state.holds == release.key
-        if layouts and all(layouts.values()):
+        if layouts and all(layouts.values()) and not self._expects_subscribers:
             self._delivered = release.key
+
+    async def expect_subscribers(self, expects: bool) -> None:
+        """While rank 0 knows of subscribers that it may not have met, no rank's flush returns."""
+        self._expects_subscribers = expects
+        await self.tell_siblings()
 
     async def publish(self, sources: Sources, number: int) -> None:
         store, key, layout = self.store, Key(0, number), sources.holdings

@@ -79,6 +79,8 @@ class PlaitTrainerEngine(TrainerWeightTransferEngine):  # type: ignore[misc]
             publisher = plait.Publisher(agent, name, info.seeds, **place)
             self._publisher = opened.enter_context(publisher)
             if self.is_sender:
+                # Else the other ranks could leave once the quickest worker has the first version.
+                self._publisher._expect_subscribers(True)
                 tensors = [(each.name, str(each.dtype), each.shape) for each in source.metadata]
                 metadata = base64.b64encode(agent.metadata()).decode()
                 client.init_weight_transfer_engine(
@@ -114,6 +116,7 @@ class PlaitTrainerEngine(TrainerWeightTransferEngine):  # type: ignore[misc]
         if self.is_sender:
             self.client.start_weight_update()
             self.client.update_weights({"version": version})
+            self._publisher._expect_subscribers(False)
             self.client.finish_weight_update()
         else:
             # The workers read from this rank too, which must not exit before they have.
