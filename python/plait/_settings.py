@@ -2,11 +2,13 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from . import _native
+from ._errors import InvalidError
 
 Backend = Literal["tcp", "nccl-net", "ucx"]
 Setting = str | int | float | os.PathLike[str] | Sequence[str]
@@ -24,7 +26,12 @@ def _as_text(name: str, value: Setting) -> str:
 
 def as_pairs(settings: Mapping[str, Setting | None]) -> tuple[str, ...]:
     given = {name: value for name, value in settings.items() if value is not None}
-    return tuple(f"{name}={_as_text(name, value)}" for name, value in given.items())
+    pairs = {name: f"{name}={_as_text(name, value)}" for name, value in given.items()}
+    for name, pair in pairs.items():
+        # A UnicodeEncodeError would carry the value, which may be a secret.
+        if re.search("[\ud800-\udfff]", pair):
+            raise InvalidError(f"setting {name} is not text that UTF-8 can hold")
+    return tuple(pairs.values())
 
 
 @dataclass(frozen=True)

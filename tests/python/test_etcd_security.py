@@ -428,3 +428,10 @@ def test_the_password_is_in_no_log_metric_or_report(secured, plait_bin, capfd):
     printed = "".join(capfd.readouterr())
     assert "PLAIT_ETCD_CERT names" in printed and "PLAIT_ETCD_PASSWORD" in printed
     assert "hush" not in printed
+
+
+@pytest.mark.parametrize("name", ["etcd_password", "secret"])
+def test_a_keyword_that_is_not_utf_8_is_refused_without_being_shown(name):
+    with pytest.raises(plait.InvalidError, match=f"{name} is not text") as refusal:
+        plait.Agent(**{name: "hush\udcff"})
+    assert "hush" not in repr(refusal.value) and refusal.value.__context__ is None
