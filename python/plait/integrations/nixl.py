@@ -56,8 +56,8 @@ def _own_plugins() -> str:
 
 def _set_plugin_directory() -> None:
     """A failure only warns, since the process may want none but NIXL's own backends."""
-    chosen = os.environ.get("NIXL_PLUGIN_DIR") or _own_plugins()
     try:
+        chosen = os.environ.get("NIXL_PLUGIN_DIR") or _own_plugins()
         made = subprocess.run(
             [_PROGRAM, "nixl-plugin-dir"],
             env={**os.environ, "NIXL_PLUGIN_DIR": chosen},
@@ -67,7 +67,7 @@ def _set_plugin_directory() -> None:
     except subprocess.CalledProcessError as failure:
         cause = failure.stderr.decode(errors="replace").strip()
         warnings.warn(f"NIXL will not find the backend PLAIT: {cause}", stacklevel=1)
-    except OSError as failure:
+    except (OSError, ImportError) as failure:
         warnings.warn(f"NIXL will not find the backend PLAIT: {failure}", stacklevel=1)
     else:
         os.environ["NIXL_PLUGIN_DIR"] = os.fsdecode(made.stdout).removesuffix("\n")

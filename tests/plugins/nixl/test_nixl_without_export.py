@@ -61,3 +61,8 @@ def test_a_failure_is_named_and_changes_nothing(run, tmp_path):
     result = run(script, NIXL_PLUGIN_DIR=tmp_path / "absent")
     assert "NIXL will not find the backend PLAIT: plait: NIXL_PLUGIN_DIR is" in result.stderr
     assert result.stdout == f"{tmp_path}/absent\n"
+
+
+def test_a_stand_in_for_nixl_only_draws_a_warning(run):
+    result = run("sys.modules['nixl'] = type(sys)('nixl'); register()")
+    assert "NIXL will not find the backend PLAIT: No module named 'nixl._api'" in result.stderr
