@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from vllm.distributed import get_pp_group, get_tp_group
+from vllm.distributed import get_dp_group, get_pcp_group, get_pp_group, get_tp_group
 from vllm.distributed.weight_transfer.base import (
     ParamMeta,
     WeightTransferEngine,
@@ -45,6 +45,20 @@ def _parameter(name: str, dtype_name: str, shape: list[int]) -> ParamMeta:
     return ParamMeta(name, dtype, tuple(shape))
 
 
+def _place_in_model() -> tuple[str, int, int]:
+    """A name for the workers that compute a token together, this one's rank, and their number.
+
+    vLLM puts data-parallel replicas in one group only where they share a model's experts.
+    """
+    # Workers on other hosts build their own configuration, so nothing in that names the server.
+    name, rank, ranks = uuid.uuid4().hex, 0, 1
+    for axis in (get_tp_group(), get_pcp_group(), get_pp_group(), get_dp_group()):
+        name = axis.broadcast_object(name)
+        rank += ranks * axis.rank_in_group
+        ranks *= axis.world_size
+    return name, rank, ranks
+
+
 class PlaitWorkerEngine(WeightTransferEngine):  # type: ignore[misc]
     init_info_cls = PlaitInitInfo
     update_info_cls = PlaitUpdateInfo
@@ -64,14 +78,9 @@ class PlaitWorkerEngine(WeightTransferEngine):  # type: ignore[misc]
             raise ValueError("init_info needs the trainer's tensors, and its seeds or metadata")
         self.shutdown()
         self._info, self._parameters, self._seeds = info, parameters, seeds
-        # Workers on other hosts build their own configuration, so nothing in that names the server.
-        tensor, pipeline = get_tp_group(), get_pp_group()
-        self._group = {
-            "group": pipeline.broadcast_object(tensor.broadcast_object(uuid.uuid4().hex)),
-            "rank": pipeline.rank_in_group * tensor.world_size + tensor.rank_in_group,
-            "ranks": pipeline.world_size * tensor.world_size,
-        }
-        self._agent = plait.Agent(f"vllm-{self._group['group'][:8]}-rank{self._group['rank']}")
+        group, rank, ranks = _place_in_model()
+        self._group = {"group": group, "rank": rank, "ranks": ranks}
+        self._agent = plait.Agent(f"vllm-{group[:8]}-rank{rank}")
 
     def start_weight_update(self) -> None:
         if not self._agent:
