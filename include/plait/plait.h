@@ -19,7 +19,7 @@
 
 #define PLAIT_API __attribute__((visibility("default")))
 
-#define PLAIT_VERSION "0.1.0"
+#define PLAIT_VERSION "0.2.0"
 
 /* Zeroes a struct, and sets its `struct_size` and any fields named. C++ can name them from C++20.
  *
