@@ -18,18 +18,20 @@ FORMAT_1 = {
     "agent.bin region.bin": OURS | {"regions": [WEIGHTS]},
     "agent.bin grant.bin": OURS | {"regions": GRANTED},
     "nixl-agent.bin": THEIRS,
+    "etcd-sealed.bin": OURS | {"regions": [WEIGHTS]},
 }
 
 
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 @pytest.mark.parametrize("files", FORMAT_1)
-def test_format_1_still_opens(files, rails, source_dir, build_dir):
+def test_format_1_still_opens(release, files, rails, source_dir, build_dir):
     ucx = source_dir / ".deps/ucx/lib/libucp.so.0"
     if not ucx.exists():
-        pytest.skip("needs UCX: run tools/setup peers")
+        pytest.skip("needs UCX and etcd: run tools/setup peers")
     env = {"PYTHONPATH": str(build_dir / "python"), "PLAIT_UCX_LIBRARY": str(ucx)}
     env |= {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "eth1", "UCX_LOG_LEVEL": "fatal"}
     here = source_dir / "tests/abi"
-    paths = [here / "metadata-1" / name for name in files.split()]
+    paths = [here / "metadata" / release / name for name in files.split()]
     # The stored addresses are those of host b, where nothing runs.
     command = [sys.executable, here / "stored_metadata.py", "open", *paths]
     opened = rails.up(0).run("a", command, env=os.environ | env)

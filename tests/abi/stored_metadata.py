@@ -1,16 +1,52 @@
 """Writes or opens a directory of sample metadata.
 
-    stored_metadata.py write DIRECTORY     for a new format; never replace an old one's files
+    stored_metadata.py write DIRECTORY     for a new release; never replace an old one's files
     stored_metadata.py open FILE [EXPORT]  prints what it holds, as JSON
 
 Write on host b of tools/rails. Open on host a, since opening connects to the stored addresses.
 """
 
+import base64
 import json
+import subprocess
 import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
 from pathlib import Path
 
 import plait
+
+ETCD = Path(__file__).resolve().parents[2] / ".deps/etcd/bin/etcd"
+SEALED = {"etcd": "http://127.0.0.1:2379", "secret": "made-up"}
+
+
+def call_etcd(method, **fields):
+    fields["key"] = b"/nixl/agents//stored/metadata"
+    request = json.dumps({name: base64.b64encode(data).decode() for name, data in fields.items()})
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{SEALED['etcd']}/v3/kv/{method}", request.encode(), timeout=60) as reply:
+        return json.load(reply)
+
+
+@contextmanager
+def running_etcd():
+    """On its default port, since the test host has a loopback to itself."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen([ETCD], cwd=folder, env={}, stderr=subprocess.DEVNULL) as etcd,
+    ):
+        try:
+            while etcd.poll() is None:
+                try:
+                    call_etcd("range")
+                    break
+                except OSError:
+                    time.sleep(0.05)
+            yield
+        finally:
+            etcd.kill()
 
 
 def write_plaits(directory):
@@ -23,6 +59,15 @@ def write_plaits(directory):
         (directory / "region.bin").write_bytes(weights.export())
         with agent.grant([hidden, weights], access="write") as grant:
             (directory / "grant.bin").write_bytes(grant.export())
+
+
+def write_entry(directory):
+    with running_etcd(), plait.Agent("stored", bind="10.77.1.2:18888", **SEALED) as agent:
+        weights = agent.register(bytearray(8192), "wéights", access="read")
+        agent.publish()
+        [entry] = call_etcd("range")["kvs"]
+        weights.close()
+    (directory / "etcd-sealed.bin").write_bytes(base64.b64decode(entry["value"]))
 
 
 def write_nixls(directory):
@@ -43,8 +88,8 @@ def is_open_to_ucx(agent, region):
     return True
 
 
-def describe(metadata, export=None):
-    with plait.Agent(backends="tcp,ucx", log="off") as agent:
+def describe(metadata, export=None, **settings):
+    with plait.Agent(backends="tcp,ucx", log="off", **settings) as agent:
         peer = agent.connect(metadata)
         regions = peer.import_regions(export) if export else peer.regions()
         return {
@@ -61,6 +106,11 @@ if __name__ == "__main__":
     paths = [Path(argument) for argument in sys.argv[2:]]
     if sys.argv[1] == "write":
         write_plaits(*paths)
+        write_entry(*paths)
         write_nixls(*paths)
+    elif paths[0].name == "etcd-sealed.bin":
+        with running_etcd():
+            call_etcd("put", value=paths[0].read_bytes())
+            print(json.dumps(describe("name://stored", **SEALED)))
     else:
         print(json.dumps(describe(*(path.read_bytes() for path in paths))))
