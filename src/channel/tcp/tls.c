@@ -69,25 +69,30 @@ void tls_context_free(SSL_CTX *context)
     fork_release();
 }
 
+static bool take_side(SSL *ssl, struct tls_handshake *handshake, bool client)
+{
+    SSL_set_bio(ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+    if (!SSL_get_rbio(ssl) || !SSL_get_wbio(ssl) || !SSL_set_app_data(ssl, handshake))
+        return false;
+    if (client) {
+        /* No authority is trusted, so no certificate can stand in for the key. */
+        SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
+        SSL_set_connect_state(ssl);
+    } else {
+        SSL_set_accept_state(ssl);
+    }
+    return true;
+}
+
 plait_status tls_start(struct tls_handshake *handshake, SSL_CTX *context, bool client,
                        const struct digest *key, struct error *error)
 {
     fork_hold();
     SSL *ssl = SSL_new(context);
-    if (ssl)
-        SSL_set_bio(ssl, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-    fork_release();
     *handshake = (struct tls_handshake){ssl, *key};
-    if (!ssl || !SSL_get_rbio(ssl) || !SSL_get_wbio(ssl) || !SSL_set_app_data(ssl, handshake))
-        return fail_openssl(error, "start a handshake");
-    if (!client) {
-        SSL_set_accept_state(ssl);
-        return PLAIT_OK;
-    }
-    /* No authority is trusted, so no certificate can stand in for the key. */
-    SSL_set_verify(ssl, SSL_VERIFY_PEER, NULL);
-    SSL_set_connect_state(ssl);
-    return PLAIT_OK;
+    bool ready = ssl && take_side(ssl, handshake, client);
+    fork_release();
+    return ready ? PLAIT_OK : fail_openssl(error, "start a handshake");
 }
 
 void tls_end(struct tls_handshake *handshake)
