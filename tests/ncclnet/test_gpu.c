@@ -155,6 +155,12 @@ static void a_region_closed_under_posted_receives_is_not_written(void **state)
     }
 }
 
+static bool took_detour(plait_transfer *transfer)
+{
+    plait_transfer_info info = describe(transfer);
+    return (info.local_path | info.remote_path) & PLAIT_PATH_DETOUR;
+}
+
 /* Stalled sends keep the GPU's own slots, so a second peer is served through the host. */
 static void slots_that_the_plugin_still_reads_are_left_alone(void **state)
 {
@@ -183,7 +189,7 @@ static void slots_that_the_plugin_still_reads_are_left_alone(void **state)
     assert_arrives(pair, WRITE, stalled);
     plait_transfer *later = pair_post(pair, WRITE, 0, ALWAYS_DIRECT_BYTES, NULL);
     assert_ok(finish(later));
-    assert_null(describe(later).slow_reason);
+    assert_false(took_detour(later));
     /* An accept that has begun would outlast the test, since the ABI cannot give one up. */
     while (rail_of(peer, 0).channels < 1 + 2)
         assert_ok(finish(post(WRITE, peer, from, to, NULL)));
@@ -201,7 +207,7 @@ static void slots_come_back_from_channels_that_failed(void **state)
     }
     FOR_EACH_OPERATION(op)
     {
-        assert_eventually(!describe(pair_move(pair, op)).slow_reason);
+        assert_eventually(!took_detour(pair_move(pair, op)));
     }
 }
 

@@ -153,7 +153,7 @@ static void a_spilled_slot_keeps_its_bytes_and_frees_its_claim(void **state)
     memset(holders[0].slots[0].bytes, 0, 5);
     assert_true(slot_restore(&slot, 5));
     assert_in_range(slot.bytes, memory, memory + (size_t)2 * SLOTS * SLOT_BYTES - 1);
-    assert_string_equal(slot.bytes, "kept");
+    assert_string_equal((const char *)slot.bytes, "kept");
     slot_release(&slot);
     assert_int_equal(account.held, 0);
 }
