@@ -17,7 +17,7 @@ target_compile_options(plait_objects PRIVATE -fsanitize=fuzzer-no-link)
 add_compile_options(-fsanitize=fuzzer-no-link)
 
 plait_wrap_flags(outside_world getaddrinfo tcp_connect tcp_connect_channel random_fill
-    clock_gettime futex_wait dial_start dial_step)
+    clock_gettime futex_wait dial_start dial_step __lsan_do_recoverable_leak_check)
 plait_wrap_flags(plugin plugin_open plugin_listen plugin_connect plugin_accept plugin_register
     plugin_deregister plugin_send plugin_receive plugin_test plugin_consume plugin_close_sender
     plugin_close_receiver plugin_close_listener)

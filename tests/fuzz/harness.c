@@ -10,6 +10,7 @@
 #include <netdb.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <unistd.h>
 
 void (*fuzz_on_connect)(int fd);
 static _Atomic uint8_t random_byte;
@@ -23,6 +24,7 @@ __typeof__(futex_wait) __real_futex_wait, __wrap_futex_wait;
 __typeof__(tcp_connect) __wrap_tcp_connect;
 __typeof__(tcp_connect_channel) __wrap_tcp_connect_channel;
 __typeof__(random_fill) __real_random_fill, __wrap_random_fill;
+int __real___lsan_do_recoverable_leak_check(void), __wrap___lsan_do_recoverable_leak_check(void);
 
 int __wrap_getaddrinfo(const char *host, const char *service, const struct addrinfo *hints,
                        struct addrinfo **found)
@@ -71,6 +73,15 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 void __wrap_futex_wait(atomic_uint *word, unsigned expected, uint64_t deadline_ns)
 {
     __real_futex_wait(word, expected, deadline_ns == NEVER ? NEVER : deadline_ns - skipped_ns);
+}
+
+/* libFuzzer looks while the agent's threads still close channels. A leak is there later too. */
+int __wrap___lsan_do_recoverable_leak_check(void)
+{
+    if (!__real___lsan_do_recoverable_leak_check())
+        return 0;
+    sleep(2);
+    return __real___lsan_do_recoverable_leak_check();
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
