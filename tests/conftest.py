@@ -86,6 +86,14 @@ def cmocka_programs(build_dir):
     return build_dir / "tests" / "bin"
 
 
+@pytest.fixture(scope="session")
+def kernels(build_dir):
+    """The simulated GPU runs only those that the build has."""
+    cache = (build_dir / "CMakeCache.txt").read_text()
+    if "PLAIT_WORKING_NVCC" not in cache or "PLAIT_KERNEL:BOOL=OFF" in cache:
+        pytest.skip("needs the GPU's kernels: run make where there is nvcc")
+
+
 @pytest.fixture
 def simulated_gpu_env(build_dir):
     """A whole environment, in which a process loads the simulated GPU as its CUDA driver."""

@@ -20,6 +20,8 @@ GPU_PATHS = {"auto": SHARED_GPU, "direct": MAPPED}
 
 GpuMemory = namedtuple("GpuMemory", "own imported allocations")
 
+# Without them, their absence is every GPU transfer's slow reason.
+pytestmark = pytest.mark.usefixtures("kernels")
 needs_root = pytest.mark.skipif(
     os.geteuid() != 0 or not shutil.which("unshare"), reason="needs root and unshare"
 )

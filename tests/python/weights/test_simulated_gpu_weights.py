@@ -11,6 +11,8 @@ from pairs import PATIENCE_S, run_alone
 
 import plait
 
+pytestmark = pytest.mark.usefixtures("kernels")
+
 # More than a workspace takes at once, and tensors that end inside a slab.
 SHAPES = {"large": (9_000_001,), "small": (77,), "tied": (70_000,)}
 
