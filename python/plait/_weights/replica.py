@@ -263,7 +263,7 @@ class Replica(Member):
             self._ask(least)
             if self._is_new(least) and (deadline.has_passed() or not self._is_catching_up(newest)):
                 return self._hand_over()
-            self._raise_if_hopeless()
+            self._raise_if_hopeless(least)
             if deadline.has_passed():
                 raise PendingError(f"no new version of {self.channel!r} yet: {self._explain()}")
             if time.monotonic() >= turn_end:
@@ -271,9 +271,10 @@ class Replica(Member):
             await self.tasks.changed(min(deadline.at, turn_end, time.monotonic() + _CATCH_UP_S))
         return None
 
-    def _raise_if_hopeless(self) -> None:
+    def _raise_if_hopeless(self, least: int) -> None:
         self.raise_if_shut_out()
-        if failure := self.follower.why_unfit():
+        newest, failure = self.follower.newest(), self.follower.why_unfit()
+        if failure and newest and newest.number >= least:
             raise type(failure)(*failure.args)
 
     def _absent_ranks(self) -> str:

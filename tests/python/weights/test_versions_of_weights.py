@@ -149,6 +149,18 @@ def test_a_tensor_that_does_not_fit_is_named_before_anything_moves(members, chan
     assert members.served_bytes(publisher) < 1024
 
 
+def test_a_version_that_did_not_fit_does_not_fail_the_wait_for_a_later_one(members):
+    model, publisher = make_model(), members.publisher()
+    subscriber = members.subscriber(tensors := blank_like(model))
+    publisher.publish(model | {"norm": model["norm"][1:]})
+    with pytest.raises(plait.InvalidError, match="'norm'"):
+        subscriber.wait(PATIENCE_S, version=1)
+    with pytest.raises(plait.PendingError):
+        subscriber.wait(0, version=2)
+    subscriber.wait(PATIENCE_S, version=publisher.publish(model)).commit()
+    assert are_equal(tensors, model)
+
+
 @pytest.mark.parametrize(
     ("tensor", "error", "words"),
     [
