@@ -8,6 +8,7 @@ import json
 import subprocess
 import sys
 import time
+from itertools import islice
 from pathlib import Path
 
 import numpy
@@ -17,6 +18,7 @@ from safetensors.numpy import save_file
 
 import plait
 
+URL = "http://127.0.0.1:8000"
 PROMPT = tiny_llama.prompt(40)
 # vLLM's kernels for experts do not run in this build. With every layer dense, it is the Llama.
 CHANGES = {
@@ -37,7 +39,7 @@ def weights(seed):
 
 
 def post(path, **body):
-    return requests.post(f"http://127.0.0.1:8000/{path}", json=body, timeout=60)
+    return requests.post(f"{URL}/{path}", json=body, timeout=60)
 
 
 def serve(directory, *flags):
@@ -46,7 +48,7 @@ def serve(directory, *flags):
     server = subprocess.Popen(["vllm", "serve", directory, *flags], stdout=sys.stderr)
     while server.poll() is None:
         try:
-            return post("pause").raise_for_status()
+            return post("resume").raise_for_status()
         except requests.ConnectionError:
             time.sleep(0.5)
     sys.exit("the server has ended")
@@ -63,7 +65,7 @@ def assert_each_replica_has(seed):
     body = {"prompt": PROMPT, "max_tokens": 12, "temperature": 0, "return_token_ids": True}
     for replica in "01":
         answer = requests.post(
-            "http://127.0.0.1:8000/v1/completions",
+            f"{URL}/v1/completions",
             json=body | {"ignore_eos": True},
             headers={"X-data-parallel-rank": replica},
             timeout=60,
@@ -80,9 +82,14 @@ with plait.Agent() as agent, plait.Publisher(agent, "policy", ranks=1) as publis
         "name": "policy",
         "tensors": [(name, "float32", each.shape) for name, each in weights(seed=0).items()],
         "metadata": base64.b64encode(agent.metadata()).decode(),
-        "timeout": 5,
+        "timeout": 10,
     }
-    post("init_weight_transfer_engine", init_info=info).raise_for_status()
+    # A trainer starts when it likes, and the replicas then take the call at different steps.
+    body = {"prompt": PROMPT, "max_tokens": 200, "ignore_eos": True, "stream": True}
+    with requests.post(f"{URL}/v1/completions", json=body, stream=True, timeout=60) as generating:
+        for _ in islice(generating.iter_lines(), 20):
+            post("init_weight_transfer_engine", init_info=info).raise_for_status()
+    post("pause").raise_for_status()
     version = publisher.publish(weights(seed=1))
     assert update(version, version)
     assert_each_replica_has(seed=1)

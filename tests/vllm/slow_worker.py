@@ -4,6 +4,7 @@ Two plain subscribers stand in for the workers. Each prints that it passed.
 """
 
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 
 import torch
 from vllm.distributed.weight_transfer import ModuleSource
@@ -25,10 +26,10 @@ class Server:
         for worker, name in (("quick", "weight"), ("slow", "bias")):
             published = getattr(model, name).detach()
             received = torch.zeros_like(published)
-            with plait.Agent() as agent:
-                subscriber = plait.Subscriber(agent, "policy", {name: received}, seed)
-                subscriber.wait(timeout=20).commit()
-                wait([other_rank], timeout=0.5)
+            agent = opened.enter_context(plait.Agent())
+            subscriber = plait.Subscriber(agent, "policy", {name: received}, seed)
+            opened.enter_context(subscriber).wait(timeout=20).commit()
+            wait([other_rank], timeout=0.5)
             assert torch.equal(received, published)
             print("passed", worker)
 
@@ -40,7 +41,7 @@ def train(rank, **meeting):
     engine.shutdown()
 
 
-with plait.Agent() as first, ThreadPoolExecutor() as threads:
+with ExitStack() as opened, plait.Agent() as first, ThreadPoolExecutor() as threads:
     seed = first.metadata()
     other_rank = threads.submit(train, 1, seeds=[seed])
     train(0, agent=first)

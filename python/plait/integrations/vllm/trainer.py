@@ -79,8 +79,6 @@ class PlaitTrainerEngine(TrainerWeightTransferEngine):  # type: ignore[misc]
             publisher = plait.Publisher(agent, name, info.seeds, **place)
             self._publisher = opened.enter_context(publisher)
             if self.is_sender:
-                # Else the other ranks could leave once the quickest worker has the first version.
-                self._publisher._expect_subscribers(True)
                 tensors = [(each.name, str(each.dtype), each.shape) for each in source.metadata]
                 metadata = base64.b64encode(agent.metadata()).decode()
                 client.init_weight_transfer_engine(
@@ -105,18 +103,20 @@ class PlaitTrainerEngine(TrainerWeightTransferEngine):  # type: ignore[misc]
 
         The first version is the exception, and moves only when it is sent.
         """
-        self._unsent_version = self._publisher.publish(self._own_shards())
+        self._unsent_version = self._publish()
         if self._workers_subscribe:
             self._publisher.flush(timeout=self._timeout)
 
     def send_weights(self) -> None:
         if self._unsent_version is None:
-            self._unsent_version = self._publisher.publish(self._own_shards())
+            self._unsent_version = self._publish()
         version, self._unsent_version = self._unsent_version, None
         if self.is_sender:
-            self.client.start_weight_update()
-            self.client.update_weights({"version": version})
-            self._publisher._expect_subscribers(False)
+            try:
+                self.client.start_weight_update()
+                self.client.update_weights({"version": version})
+            finally:
+                self._publisher._expect_subscribers(False)
             self.client.finish_weight_update()
         else:
             # The workers read from this rank too, which must not exit before they have.
@@ -125,6 +125,12 @@ class PlaitTrainerEngine(TrainerWeightTransferEngine):  # type: ignore[misc]
 
     def shutdown(self) -> None:
         self._opened.close()
+
+    def _publish(self) -> int:
+        if self.is_sender and not self._workers_subscribe:
+            # Else the other ranks could leave once the quickest worker has the first version.
+            self._publisher._expect_subscribers(True)
+        return self._publisher.publish(self._own_shards())
 
     def _own_shards(self) -> dict[str, plait.Shard]:
         local = self.source.implements_iter_local()

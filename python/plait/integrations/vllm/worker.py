@@ -2,6 +2,7 @@
 
 import base64
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +19,7 @@ from vllm.model_executor.model_loader import reload
 
 import plait
 
+from ..._weights.directory import MAX_GROUP_RANKS
 from .destinations import Destinations
 
 # vLLM shows only what is logged under its own name.
@@ -45,14 +47,17 @@ def _parameter(name: str, dtype_name: str, shape: list[int]) -> ParamMeta:
     return ParamMeta(name, dtype, tuple(shape))
 
 
-def _place_in_model() -> tuple[str, int, int]:
-    """A name for the workers that compute a token together, this one's rank, and their number.
+def _place_in_model(has_experts: bool) -> tuple[str, int, int]:
+    """A name for the workers that hold one model between them, this one's rank, and their number.
 
-    vLLM puts data-parallel replicas in one group only where they share a model's experts.
+    It is a collective, so generation must be paused: replicas that run are in others of their own.
     """
+    axes = [get_tp_group(), get_pcp_group(), get_pp_group()]
+    if has_experts:
+        axes.append(get_dp_group())
     # Workers on other hosts build their own configuration, so nothing in that names the server.
     name, rank, ranks = uuid.uuid4().hex, 0, 1
-    for axis in (get_tp_group(), get_pcp_group(), get_pp_group(), get_dp_group()):
+    for axis in axes:
         name = axis.broadcast_object(name)
         rank += ranks * axis.rank_in_group
         ranks *= axis.world_size
@@ -65,6 +70,8 @@ class PlaitWorkerEngine(WeightTransferEngine):  # type: ignore[misc]
     # A subscription is to one model's tensors.
     supports_draft_weight_update = False
 
+    _seeds: Sequence[str | bytes] = ()
+    _place: tuple[str, int, int] | None = None
     _agent: plait.Agent | None = None
     _subscriber: plait.Subscriber | None = None
     _destinations: Destinations | None = None
@@ -78,20 +85,29 @@ class PlaitWorkerEngine(WeightTransferEngine):  # type: ignore[misc]
             raise ValueError("init_info needs the trainer's tensors, and its seeds or metadata")
         self.shutdown()
         self._info, self._parameters, self._seeds = info, parameters, seeds
-        group, rank, ranks = _place_in_model()
-        self._group = {"group": group, "rank": rank, "ranks": ranks}
-        self._agent = plait.Agent(f"vllm-{group[:8]}-rank{rank}")
 
     def start_weight_update(self) -> None:
-        if not self._agent:
+        if not self._seeds:
             raise RuntimeError("call init_weight_transfer_engine first")
         if self._subscriber:
             return
+        # Kept, so that a worker that failed alone does not repeat the collective alone.
+        self._place = self._place or _place_in_model(self.model_config.is_moe)
+        group, rank, ranks = self._place
+        if ranks > MAX_GROUP_RANKS:
+            raise ValueError(f"the model has {ranks} workers, and the limit is {MAX_GROUP_RANKS}")
+        self._agent = self._agent or plait.Agent(f"vllm-{group[:8]}-rank{rank}")
         # vLLM can tell where a checkpoint's values go only during a reload.
         reload.start_reload(self.model)
         self._destinations = Destinations(self.model, self._parameters)
         self._subscriber = plait.Subscriber(
-            self._agent, self._info.name, self._destinations.shards, self._seeds, **self._group
+            self._agent,
+            self._info.name,
+            self._destinations.shards,
+            self._seeds,
+            group=group,
+            rank=rank,
+            ranks=ranks,
         )
 
     def update_weights(self, update_info: dict[str, Any]) -> None:
@@ -122,4 +138,5 @@ class PlaitWorkerEngine(WeightTransferEngine):  # type: ignore[misc]
             self._subscriber.close()
         if self._agent:
             self._agent.close()
-        self._agent = self._subscriber = self._destinations = None
+        self._place = self._agent = self._subscriber = self._destinations = None
+        self._seeds = ()
