@@ -7,8 +7,6 @@
  */
 #include "link/internal.h"
 
-#include "base/settings.h"
-
 #include <inttypes.h>
 
 enum {
@@ -36,6 +34,17 @@ enum {
 /* A rail that has lasted this long since its rest is no longer flapping. */
 #define STEADY_NS (30 * SECOND)
 
+/* A longer one had time in a queue in it, which more connections would not fill. */
+static void note_distance(struct rail_health *health, uint64_t round_trip_ns)
+{
+    if (!round_trip_ns || (health->distance_ns && round_trip_ns >= health->distance_ns))
+        return;
+    if (health->distance_ns)
+        health->distance_bytes = (uint64_t)((double)health->distance_bytes * (double)round_trip_ns /
+                                            (double)health->distance_ns);
+    health->distance_ns = round_trip_ns;
+}
+
 void link_inspected(struct link *link, struct channel *channel,
                     const struct transport_sample *sample, uint64_t now_ns)
 {
@@ -54,9 +63,7 @@ void link_inspected(struct link *link, struct channel *channel,
             rail->congested_since_ns = health->moved_ns;
         rail->congested_until_ns = now_ns + CONGESTION_LIFE_NS;
     }
-    if (sample->least_round_trip_ns &&
-        (!rail->distance_ns || sample->least_round_trip_ns < rail->distance_ns))
-        rail->distance_ns = sample->least_round_trip_ns;
+    note_distance(rail, sample->least_round_trip_ns);
     health->sample = *sample;
 }
 
@@ -75,16 +82,16 @@ static void inspect(struct link *link, struct channel *channel)
 }
 
 /* One connection cannot fill a long rail, whatever the window: its socket buffers are too small,
- * and only root may raise them. The count never falls, since a new connection starts slowly. */
-static void count_distance_channels(struct rail *rail)
+ * and only root may raise them. A lower rate does not lower this, since a new connection starts
+ * slowly. */
+static void count_distance_bytes(struct rail *rail)
 {
     double bytes_per_ns = (double)ASSUMED_BYTES_PER_S / SECOND;
     if (rail->sample_ns && rail->sample_ns >= rail->health.distance_ns &&
         (double)rail->sample_bytes > bytes_per_ns * (double)rail->sample_ns)
         bytes_per_ns = (double)rail->sample_bytes / (double)rail->sample_ns;
     uint64_t on_the_way = (uint64_t)(bytes_per_ns * (double)rail->health.distance_ns);
-    uint64_t channels = min_u64(divide_up(on_the_way, BYTES_IN_FLIGHT_PER_CHANNEL), MAX_CHANNELS);
-    rail->health.distance_channels = (unsigned)max_u64(rail->health.distance_channels, channels);
+    rail->health.distance_bytes = max_u64(rail->health.distance_bytes, on_the_way);
 }
 
 /* Connections that overflow one switch port starve each other into timeouts, and every transfer
@@ -113,11 +120,12 @@ unsigned health_channels(const struct link *link, const struct rail *rail, unsig
                          unsigned most)
 {
     const struct rail_health *health = &rail->health;
+    uint64_t to_fill = divide_up(health->distance_bytes, BYTES_IN_FLIGHT_PER_CHANNEL);
     uint64_t channels = share;
     if (!link->config.channels)
-        channels = max_u64(channels, min_u64(health->distance_channels, most));
+        channels = max_u64(channels, min_u64(to_fill, most));
     if (health->most_channels)
-        channels = min_u64(channels, max_u64(health->most_channels, health->distance_channels));
+        channels = min_u64(channels, max_u64(health->most_channels, to_fill));
     return (unsigned)channels;
 }
 
@@ -125,7 +133,7 @@ void health_tick(struct link *link, uint64_t now_ns)
 {
     for (unsigned i = 0; i < link->rail_count; i++) {
         link->rails[i].health.wants_witness = false;
-        count_distance_channels(&link->rails[i]);
+        count_distance_bytes(&link->rails[i]);
         regain_channel(&link->rails[i].health, now_ns);
     }
     list_for_each (channel, &link->channels, struct channel, member) {
@@ -262,7 +270,7 @@ void health_note_opened(struct link *link, const struct channel *channel)
     if (channel->small_segments && rail->health.failed_probes)
         rail->changed = link->rails_changed = true;
     rail->health.failed_probes = 0;
-    count_distance_channels(rail);
+    count_distance_bytes(rail);
 }
 
 void health_note_answer(struct rail *rail, const struct chunk *chunk)
@@ -276,7 +284,7 @@ void health_note_drop(struct rail *rail, uint64_t now_ns)
     struct rail_health *health = &rail->health;
     /* It may come back by another path. */
     health->small_segments = false;
-    health->distance_ns = 0;
+    health->distance_ns = health->distance_bytes = 0;
     health->most_channels = 0;
     if (elapsed_ns(now_ns, health->rests_until_ns) >= STEADY_NS)
         health->drops = 0;

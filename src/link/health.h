@@ -19,8 +19,8 @@ struct rail_health {
     uint64_t witness_due_ns; /* the soonest that another witness may be opened */
     bool wants_witness;
 
-    uint64_t distance_ns;       /* the least round trip that the transport has seen, or 0 */
-    unsigned distance_channels; /* how many connections it takes to fill that */
+    uint64_t distance_ns;    /* the least round trip that the transport has seen, or 0 */
+    uint64_t distance_bytes; /* how many must be in flight to fill that */
 
     unsigned most_channels; /* while congestion stalls them; 0 is no limit */
     uint64_t limited_ns;    /* when that last changed */
