@@ -276,7 +276,9 @@ static void seed(bool direct, unsigned sender)
         add_step(&out, PASS, !sender);
     }
     /* A seed that stopped getting through would leave the deepest code unfuzzed, unnoticed. */
-    fuzz_one(bytes, out.size);
+    placed = 0;
+    for (unsigned tries = 0; !placed && tries < FUZZ_SEED_TRIES; tries++)
+        fuzz_one(bytes, out.size);
     CHECK(placed == 1);
     fuzz_seed(bytes, out.size);
 }

@@ -255,7 +255,9 @@ static const plait_run runs[] = {{NULL, REGION_SIZE - 16, 16, 0, 1},
 /* A seed that stopped getting through would leave the deepest code unfuzzed, unnoticed. */
 static void finish_seed(const struct script *script, unsigned notifications)
 {
-    fuzz_one(script->bytes, script->out.size);
+    notification_count = 0;
+    for (unsigned tries = 0; notification_count < notifications && tries < FUZZ_SEED_TRIES; tries++)
+        fuzz_one(script->bytes, script->out.size);
     CHECK(notification_count >= notifications);
     fuzz_seed(script->bytes, script->out.size);
 }

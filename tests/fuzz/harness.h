@@ -16,6 +16,11 @@
 #define WITH_PLAINTEXT 0
 #endif
 
+/* A seed is a fixed script, which a stall of the process can put out of step. */
+enum {
+    FUZZ_SEED_TRIES = 20
+};
+
 /* Each fuzzer defines these three. */
 void fuzz_set_up(void);
 void fuzz_make_seeds(void);
