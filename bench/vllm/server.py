@@ -40,6 +40,8 @@ ENVIRONMENT = {
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "OMP_NUM_THREADS": "1",
+    # OpenMP registers itself in /dev/shm by process id, and each server's ids start from 1.
+    "KMP_DUPLICATE_LIB_OK": "TRUE",
     "TORCHDYNAMO_DISABLE": "1",
     # These two save importing vLLM again in each of a server's processes.
     "VLLM_WORKER_MULTIPROC_METHOD": "fork",
