@@ -155,9 +155,12 @@ static void a_region_closed_under_posted_receives_is_not_written(void **state)
     }
 }
 
-static bool took_detour(plait_transfer *transfer)
+/* A build without kernels gives their absence as every transfer's reason. */
+static bool was_slow(plait_transfer *transfer)
 {
     plait_transfer_info info = describe(transfer);
+    if (PLAIT_HAS_KERNEL)
+        return info.slow_reason != NULL;
     return (info.local_path | info.remote_path) & PLAIT_PATH_DETOUR;
 }
 
@@ -189,7 +192,7 @@ static void slots_that_the_plugin_still_reads_are_left_alone(void **state)
     assert_arrives(pair, WRITE, stalled);
     plait_transfer *later = pair_post(pair, WRITE, 0, ALWAYS_DIRECT_BYTES, NULL);
     assert_ok(finish(later));
-    assert_false(took_detour(later));
+    assert_false(was_slow(later));
     /* An accept that has begun would outlast the test, since the ABI cannot give one up. */
     while (rail_of(peer, 0).channels < 1 + 2)
         assert_ok(finish(post(WRITE, peer, from, to, NULL)));
@@ -207,7 +210,7 @@ static void slots_come_back_from_channels_that_failed(void **state)
     }
     FOR_EACH_OPERATION(op)
     {
-        assert_eventually(!took_detour(pair_move(pair, op)));
+        assert_eventually(!was_slow(pair_move(pair, op)));
     }
 }
 
