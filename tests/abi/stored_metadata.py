@@ -8,45 +8,27 @@ Write on host b of tools/rails. Open on host a, since opening connects to the st
 
 import base64
 import json
-import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
 import plait
 
-ETCD = Path(__file__).resolve().parents[2] / ".deps/etcd/bin/etcd"
-SEALED = {"etcd": "http://127.0.0.1:2379", "secret": "made-up"}
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "tests/python"))
 
+from etcd_cluster import Cluster  # noqa: E402
 
-def call_etcd(method, **fields):
-    fields["key"] = b"/nixl/agents//stored/metadata"
-    request = json.dumps({name: base64.b64encode(data).decode() for name, data in fields.items()})
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"{SEALED['etcd']}/v3/kv/{method}", request.encode(), timeout=60) as reply:
-        return json.load(reply)
+KEY = base64.b64encode(b"/nixl/agents//stored/metadata").decode()
 
 
 @contextmanager
 def running_etcd():
-    """On its default port, since the test host has a loopback to itself."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen([ETCD], cwd=folder, env={}, stderr=subprocess.DEVNULL) as etcd,
-    ):
-        try:
-            while etcd.poll() is None:
-                try:
-                    call_etcd("range")
-                    break
-                except OSError:
-                    time.sleep(0.05)
-            yield
-        finally:
-            etcd.kill()
+    """Gives the cluster, and the settings with which an agent seals its entry there."""
+    with tempfile.TemporaryDirectory() as folder, Cluster(ROOT / ".deps/etcd/bin", folder) as etcd:
+        etcd.wait_until_healthy()
+        yield etcd, {"etcd": etcd.members[0].url, "secret": "made-up"}
 
 
 def write_plaits(directory):
@@ -62,10 +44,13 @@ def write_plaits(directory):
 
 
 def write_entry(directory):
-    with running_etcd(), plait.Agent("stored", bind="10.77.1.2:18888", **SEALED) as agent:
+    with (
+        running_etcd() as (etcd, sealed),
+        plait.Agent("stored", bind="10.77.1.2:18888", **sealed) as agent,
+    ):
         weights = agent.register(bytearray(8192), "wéights", access="read")
         agent.publish()
-        [entry] = call_etcd("range")["kvs"]
+        [entry] = etcd.call("kv/range", {"key": KEY})["kvs"]
         weights.close()
     (directory / "etcd-sealed.bin").write_bytes(base64.b64decode(entry["value"]))
 
@@ -109,8 +94,9 @@ if __name__ == "__main__":
         write_entry(*paths)
         write_nixls(*paths)
     elif paths[0].name == "etcd-sealed.bin":
-        with running_etcd():
-            call_etcd("put", value=paths[0].read_bytes())
-            print(json.dumps(describe("name://stored", **SEALED)))
+        with running_etcd() as (etcd, sealed):
+            value = base64.b64encode(paths[0].read_bytes()).decode()
+            etcd.call("kv/put", {"key": KEY, "value": value})
+            print(json.dumps(describe("name://stored", **sealed)))
     else:
         print(json.dumps(describe(*(path.read_bytes() for path in paths))))
